@@ -1,0 +1,1 @@
+"""Runs ONNX models on TensorRT or ONNX Runtime, behind typed NumPy wrappers."""

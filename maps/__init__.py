@@ -1,0 +1,1 @@
+"""Geodesy, imagery, terrain, the map pack and the synthetic world."""

@@ -1,0 +1,1 @@
+"""Networks, training and export. Importing this package alone needs no PyTorch."""

@@ -1,0 +1,1 @@
+"""Localization, the autopilot link, cameras, flight logs, the daemon and its commands."""

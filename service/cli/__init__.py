@@ -1,0 +1,1 @@
+"""The `pilotage` command: one module a subcommand."""
