@@ -1,0 +1,1 @@
+"""The graph network of ODGNNLoc, which embeds windows of ground for retrieval."""
