@@ -1,0 +1,38 @@
+"""Numbers and positions typed on the command line."""
+
+import math
+from typing import Any
+
+import typer
+
+from ...engines.errors import InputError
+
+
+def number_option(name: str, least: float, most: float, explanation: str) -> Any:
+    """A range by itself lets `nan` through."""
+
+    def refuse_nan(value: float | None) -> float | None:
+        if value is not None and math.isnan(value):
+            raise typer.BadParameter(f"give a number from {least:g} to {most:g}.")
+        return value
+
+    return typer.Option(name, min=least, max=most, callback=refuse_nan, help=explanation)
+
+
+def parse_position(option: str, text: str, example: str) -> list[float]:
+    """Latitude, longitude, and as many positive lengths after them as the example has."""
+    try:
+        numbers = [float(part) for part in text.split(",")]
+    except ValueError:
+        numbers = []
+    if not (
+        len(numbers) == len(example.split(","))
+        and abs(numbers[0]) <= 90
+        and abs(numbers[1]) <= 180
+        and all(0 < length_m < math.inf for length_m in numbers[2:])
+    ):
+        raise InputError(
+            f"{option} {text!r} is not a position. Write decimal degrees, latitude first, "
+            f"as in {option} {example}."
+        )
+    return numbers

@@ -1,0 +1,1 @@
+"""Flights on disk, flights made up, and running the localizer over either."""
