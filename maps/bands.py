@@ -1,0 +1,103 @@
+"""What the bands of an image file mean, and how they become 8-bit colour."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from ..engines.arrays import Image, Mask
+from ..engines.errors import InputError
+from .raster import Raster
+
+_SAMPLE_PX = 512
+_STRETCH_PERCENTILES = (0.5, 99.5)
+_BGR = (ColorInterp.blue, ColorInterp.green, ColorInterp.red)
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    colour: tuple[int, ...]  # band numbers: one, or blue, green and red
+    masked: bool  # by a nodata value or a mask band
+    alpha: int | None = None
+    palette: Image | None = None  # (entries, 4) blue, green, red, alpha
+    stretch: tuple[float, float] | None = None  # the values that become black and white
+
+    @classmethod
+    def of(cls, raster: Raster) -> "Bands":
+        with raster.reading() as dataset:
+            colour = _colour_bands(dataset)
+            dtype = np.dtype(dataset.dtypes[colour[0] - 1])
+            if len(colour) == 1 and dtype.kind != "u":
+                raise InputError(
+                    f"{raster.path} looks like an elevation model (one band of {dtype}), not "
+                    "imagery. Pass it with --dem. If it is a picture, convert it with "
+                    "`gdal_translate -ot Byte -scale`."
+                )
+            flags = set(dataset.mask_flag_enums[colour[0] - 1])
+            masked = not flags & {MaskFlags.all_valid, MaskFlags.alpha}
+            bands = cls(colour, masked, _alpha_band(dataset), _palette(dataset))
+            if dtype == np.uint8 or bands.palette is not None:
+                return bands
+            values, valid = bands._read_raw(dataset, None, _sample_shape(dataset), "nearest")
+        if not valid.any():
+            return bands
+        black, white = np.percentile(values[valid], _STRETCH_PERCENTILES)
+        return replace(bands, stretch=(float(black), float(white)))
+
+    def read(
+        self, dataset: DatasetReader, window: Window, shape: tuple[int, int]
+    ) -> tuple[Image, Mask]:
+        """(H, W, 1 or 3) uint8, and where it is valid."""
+        method = "average" if self.palette is None else "nearest"  # indices have no mean
+        values, valid = self._read_raw(dataset, window, shape, method)
+        if self.palette is not None:
+            colours = self.palette.take(values[..., 0], axis=0, mode="clip")
+            values, valid = colours[..., :3], valid & (colours[..., 3] > 0)
+        elif self.stretch is not None:
+            black, white = self.stretch
+            values = np.where(valid[..., None], values, black).astype(np.float32)
+            values = np.clip((values - black) * (255 / max(white - black, 1e-9)) + 0.5, 0, 255)
+        return np.ascontiguousarray(values, np.uint8), valid
+
+    def _read_raw(
+        self, dataset: DatasetReader, window: Window | None, shape: tuple[int, int], method: str
+    ) -> tuple[Image, Mask]:
+        options = {"window": window, "out_shape": shape, "resampling": Resampling[method]}
+        values = dataset.read(self.colour, **options)
+        valid = np.ones(shape, bool)
+        if self.masked:  # pure red is not a gap just because its blue equals the nodata value
+            valid &= dataset.read_masks(self.colour, **options).any(0)
+        if self.alpha is not None:
+            valid &= dataset.read(self.alpha, **options) > 127
+        if values.dtype.kind == "f":
+            valid &= np.isfinite(values).all(0)
+        return np.stack(list(values), axis=-1), valid
+
+
+def _colour_bands(dataset: DatasetReader) -> tuple[int, ...]:
+    meanings = dataset.colorinterp
+    if all(colour in meanings for colour in _BGR):
+        return tuple(meanings.index(colour) + 1 for colour in _BGR)
+    return (3, 2, 1) if dataset.count >= 3 else (1,)
+
+
+def _alpha_band(dataset: DatasetReader) -> int | None:
+    """Many programs label any fourth band alpha. A real one is nearly all clear or opaque."""
+    if ColorInterp.alpha not in dataset.colorinterp[1:]:
+        return None
+    band: int = dataset.colorinterp.index(ColorInterp.alpha, 1) + 1
+    sample = dataset.read(band, out_shape=_sample_shape(dataset))
+    shown = sample[sample > 0]
+    return band if shown.size == 0 or np.mean(shown == shown.max()) > 0.5 else None
+
+
+def _palette(dataset: DatasetReader) -> Image | None:
+    if dataset.colorinterp[0] != ColorInterp.palette:
+        return None
+    return np.array(list(dataset.colormap(1).values()), np.uint8)[:, [2, 1, 0, 3]]
+
+
+def _sample_shape(dataset: DatasetReader) -> tuple[int, int]:
+    return min(dataset.height, _SAMPLE_PX), min(dataset.width, _SAMPLE_PX)

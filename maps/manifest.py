@@ -1,0 +1,79 @@
+"""The pack's table of contents, and the names of its members."""
+
+import json
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..engines.errors import InputError
+from .archive import Archive, damaged
+from .blocks import COLOUR, DESCRIPTORS, VALID, block_member
+from .geodesy import Bounds
+
+FORMAT_VERSION = 1
+MANIFEST_MEMBER = "manifest.json"
+TERRAIN_MEMBER = "terrain.npy"
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class LevelRecord(_Record):
+    gsd_m: Positive
+    blocks: tuple[tuple[int, int], ...]  # rows and columns of the blocks that hold data
+    area_km2: float  # of valid imagery
+
+
+class TerrainRecord(_Record):
+    source: str
+    west_m: float
+    north_m: float
+    spacing_m: Positive
+
+
+class Manifest(_Record):
+    version: int = FORMAT_VERSION
+    origin_lat_deg: Annotated[float, Field(ge=-90, le=90)]
+    origin_lon_deg: Annotated[float, Field(ge=-180, le=180)]
+    bounds_m: Bounds
+    accuracy_m: Positive  # the georeferencing error, one sigma per axis
+    sources: tuple[str, ...]  # file names without their folders
+    source_gsd_m: Positive
+    models: dict[str, str]  # SHA-256 by role
+    terrain: TerrainRecord | None
+    levels: Annotated[tuple[LevelRecord, ...], Field(min_length=1)]  # finest first
+
+    def members(self) -> set[str]:
+        names = {TERRAIN_MEMBER} if self.terrain else set()
+        for number, level in enumerate(self.levels):
+            names.update(index_members(number))
+            for part in (COLOUR, VALID, DESCRIPTORS):
+                names.update(block_member(number, key, part) for key in level.blocks)
+        return names
+
+
+def index_members(level: int) -> tuple[str, str]:
+    """The FAISS index and the centres of its windows."""
+    return f"{level}/index.faiss", f"{level}/centres.npy"
+
+
+def read_verified_manifest(archive: Archive) -> Manifest:
+    """Check every byte of the archive, and that it holds all that its manifest lists."""
+    text = archive.read(MANIFEST_MEMBER)
+    try:
+        # The version comes first, since another version may keep its checksum another way.
+        if (version := json.loads(text)["version"]) != FORMAT_VERSION:
+            raise InputError(
+                f"The map pack {archive.path} has format version {version!r}, and this Pilotage "
+                f"reads version {FORMAT_VERSION}. Update Pilotage, or rebuild the pack with it."
+            )
+        archive.verify()
+        manifest = Manifest.model_validate_json(text)
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(archive.path, "its manifest is not valid") from error
+    if missing := manifest.members() - archive.names():
+        raise damaged(archive.path, f"{min(missing)} is missing")
+    return manifest
