@@ -104,7 +104,7 @@ class Camera:
 
     @cached_property
     def _fisheye_curve(self) -> tuple[Floats, Floats]:
-        """Angle against radius for as long as it rises. OpenCV's own inverse stops at 90 degrees."""
+        """Angle against radius while it rises. OpenCV's own inverse stops at 90 degrees."""
         angles_rad = np.linspace(0.0, 0.7 * math.pi, 4096)
         radii = self._fisheye_radius(angles_rad)
         rising = np.logical_and.accumulate(np.diff(radii, prepend=-1.0) > 0)

@@ -1,0 +1,1 @@
+"""The dense matcher: its network, its loss and its training."""

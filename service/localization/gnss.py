@@ -1,0 +1,59 @@
+"""Compares vision with GNSS: learns the map's offset once, then watches for a parting."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...engines.arrays import Floats
+from .records import GnssAgreement
+
+# A drift of 0.2 m/s hides 2 m in this much learning, so the alarm comes at about 18 m.
+_LEARNING_S = 20.0
+_ALARM_GAP_M = 15.0
+_ALARM_SIGMAS = 3.0
+_CLEAR_GAP_M = 9.0
+_SMOOTHING_S = 3.0
+
+
+class GnssMonitor:
+    def __init__(self, max_offset_m: float) -> None:
+        self._max_offset_m = max_offset_m
+        self._learning_s = 0.0
+        self._total_m, self._count = np.zeros(2), 0
+        self._smooth_m = np.zeros(2)
+        self.agreement = GnssAgreement()
+
+    @property
+    def offset_m(self) -> Floats:
+        return np.array([self.agreement.offset_east_m, self.agreement.offset_north_m])
+
+    def update(self, dt_s: float, gap_m: Floats | None, sigma_m: float, is_fix: bool) -> None:
+        """`gap_m` is GNSS less vision, or None unless both have a position.
+
+        `sigma_m` is vision's own, without the map's offset.
+        """
+        if self._count and not self.agreement.settled:
+            # By the clock, not by fixes: a pause between them would give a drift longer to hide.
+            self._learning_s += dt_s
+            self.agreement = replace(self.agreement, settled=self._learning_s >= _LEARNING_S)
+        if gap_m is None:
+            # An alarm stands until the two are seen to agree.
+            self.agreement = replace(self.agreement, gap_m=None)
+            return
+        if is_fix and not self.agreement.settled:
+            self._learn(gap_m)
+        left_m = gap_m - self.offset_m
+        self._smooth_m += (1 - math.exp(-dt_s / _SMOOTHING_S)) * (left_m - self._smooth_m)
+        raised_m = max(_ALARM_GAP_M, _ALARM_SIGMAS * sigma_m)
+        alarm = math.hypot(*self._smooth_m) > (_CLEAR_GAP_M if self.agreement.alarm else raised_m)
+        self.agreement = replace(self.agreement, gap_m=math.hypot(*left_m), alarm=alarm)
+
+    def _learn(self, gap_m: Floats) -> None:
+        # A gap past the bound is not the map's doing, so none of it is taken up.
+        if math.hypot(*gap_m) > self._max_offset_m:
+            return
+        self._total_m += gap_m
+        self._count += 1
+        east_m, north_m = (self._total_m / self._count).tolist()
+        self.agreement = replace(self.agreement, offset_east_m=east_m, offset_north_m=north_m)

@@ -1,0 +1,294 @@
+"""The localizer: decides, frame by frame, whether to track, search, coast or refuse."""
+
+import math
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from ...engines.arrays import Floats
+from ...engines.model_folder import ModelFolder
+from ...maps.pack import MapPack
+from . import report
+from .acquisition import Acquirer, Lead, SearchRequest, SearchResult
+from .camera import Camera
+from .filter import MOUNT, Filter, Step
+from .frame import Frame, is_usable
+from .gnss import GnssMonitor
+from .integrity import SHARED_ERROR_CELLS
+from .odometry import Odometry
+from .pose import POSITION
+from .records import Datum, Estimate, Observation, Prior, Reason, Source, Status
+from .registration import Registration
+from .retrieval import Circle
+from .settings import LocalizerSettings
+from .tracking import follow
+from .view import too_low_to_match
+
+_LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
+_SEARCH_INTERVAL_S = 0.19
+_STEPS_KEPT = 300  # how late, in frames, a search may finish
+_FIX_SIGMA_PER_HEIGHT = 0.025  # a degree and a half of tilt: from high up, no fix can be better
+_AGREEMENT_SIGMAS = 4.0
+_HINT_SPEED_M_S = 40.0
+_NO_USE_SEARCHING = (Reason.TOO_LOW, Reason.TOO_OBLIQUE)
+
+
+class Localizer:
+    """Call `search` from any one thread, and everything else from one other."""
+
+    def __init__(
+        self,
+        pack: MapPack,
+        camera: Camera,
+        models: ModelFolder,
+        settings: LocalizerSettings | None = None,
+        prior: Prior | None = None,
+        threads: int = 1,
+    ) -> None:
+        pack.require_models(models)
+        self._pack, self._camera, self._prior = pack, camera, prior
+        self._settings = settings or LocalizerSettings()
+        self._matcher = models.matcher(threads)
+        self._acquirer = Acquirer(pack, models, self._settings.proposer, threads)
+        self._serial = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything that the frames so far have taught."""
+        self._gnss = GnssMonitor(self._settings.max_gnss_offset_m)
+        self._relocations = 0
+        self._hint: Circle | None = None
+        if self._prior is not None:
+            east_m, north_m = self._pack.frame.to_grid(self._prior.lat_deg, self._prior.lon_deg)
+            self._hint = (east_m, north_m, self._prior.radius_m)
+        self._time_s: float | None = None
+        self._frame: Frame | None = None
+        self._restart()
+
+    def process(self, observation: Observation) -> Estimate:
+        """Track, and search on the spot when that is called for. Deterministic."""
+        self._step(observation)
+        if request := self.search_request():
+            self.adopt(self.search(request))
+        return self._estimate(observation)
+
+    def track(self, observation: Observation) -> Estimate:
+        """Like `process`, but leaves searching to the caller, and so takes a steady time."""
+        self._step(observation)
+        return self._estimate(observation)
+
+    def search_request(self) -> SearchRequest | None:
+        """A search of the latest frame, if one is due. Ask only when there is none under way."""
+        if self._frame is None or not self._searchable:
+            return None
+        checking = self._reason is None
+        if self._unsearched_s < (self._settings.cross_check_s if checking else _SEARCH_INTERVAL_S):
+            return None
+        self._unsearched_s = 0.0
+        leads = tuple(replace(lead, track=lead.track.copy()) for lead in self._leads)
+        within, attempt = (None, None) if checking else (self._hint, self._failures)
+        rival = self._registration if checking else None
+        return SearchRequest(
+            self._serial, self._frame, self._track.copy(), leads, within, attempt, rival
+        )
+
+    def search(self, request: SearchRequest) -> SearchResult:
+        return self._acquirer.search(request)
+
+    def adopt(self, result: SearchResult) -> None:
+        """Take in a search's result, carried over the frames that came while it ran."""
+        late = self._serial - result.serial
+        if late >= len(self._steps):
+            return
+        leads = [result.proved] if result.proved else list(result.leads)
+        for lead in leads:
+            for step in list(self._steps)[len(self._steps) - late :]:
+                lead.track.advance(step)
+        if result.proved is None:
+            if self._reason is not None:
+                self._leads, self._failures = leads, self._failures + 1
+                self._search_reason = result.reason or Reason.NO_MATCH
+        elif self._placed and not self._agrees(result.proved):
+            # The track and the map cannot both be right. Claim neither until another frame tells.
+            self._placed = self._proved = False
+            self._leads, self._reason = leads, Reason.OFF_TRACK
+            self._relocations += 1
+        elif self._reason is not None:
+            self._track, self._registration = result.proved.track, result.proved.registration
+            self._placed = self._proved = True
+            self._note_fix(result.proved.source)
+
+    def _restart(self) -> None:
+        terrain = self._pack.terrain
+        ground_m = None if terrain is None else terrain.median_m
+        if terrain is not None and self._hint is not None:
+            ground_m = float(terrain.heights_m(*np.array(self._hint[:2])[:, None])[0])
+        self._track = Filter(self._settings, ground_m)
+        self._odometry = Odometry()
+        self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
+        self._leads: list[Lead] = []
+        self._placed = False  # whether the track has a position
+        self._proved = False  # whether the map ever bore that position out
+        self._searchable = False
+        self._registration: Registration | None = None  # the latest fix
+        self._source: Source | None = None
+        self._reason: Reason | None = Reason.SEARCHING
+        self._search_reason = Reason.SEARCHING
+        self._failures, self._unsearched_s, self._dt_s = 0, math.inf, 0.0
+
+    def _step(self, observation: Observation) -> None:
+        observation = _without_nonsense(observation, self._pack)
+        dt_s = self._tick(observation.time_s)
+        reason = self._take_frame(observation)
+        frame = self._frame if reason is None else None
+        if frame is None:
+            self._odometry.forget()
+        motion = frame and self._odometry.update(frame, dt_s, self._track.mean[MOUNT])
+        step = Step(dt_s, observation.attitude, observation.height, motion)
+        self._steps.append(step)
+        for track in (self._track, *(lead.track for lead in self._leads)):
+            track.advance(step)
+        if self._track.datum is None:
+            reason = reason or Reason.NO_HEIGHT
+        if self._placed and report.largest_sigma(self._covariance()) > self._fix_limit_m():
+            self._placed = self._proved = False
+        self._update_hint(observation, dt_s)
+
+        self._searchable = reason is None
+        if frame is not None and reason is None:
+            reason = self._match(frame, observation)
+        self._reason = reason
+        if reason is None:
+            self._note_fix(Source.TRACK)
+
+    def _tick(self, time_s: float | None) -> float:
+        dt_s = math.nan if time_s is None or self._time_s is None else time_s - self._time_s
+        self._time_s, self._serial = time_s, self._serial + 1
+        if not 0 < dt_s <= _LONGEST_GAP_S:
+            self._restart()
+            return 0.0
+        self._dt_s = dt_s
+        self._unsearched_s += dt_s
+        return dt_s
+
+    def _take_frame(self, observation: Observation) -> Reason | None:
+        if observation.image is None or not is_usable(observation.image, self._camera):
+            return Reason.BAD_FRAME
+        if observation.attitude is None:
+            return Reason.NO_ATTITUDE
+        before, self._frame = (
+            self._frame,
+            Frame(observation.image, self._camera, observation.attitude),
+        )
+        if not self._frame.has_texture():
+            return Reason.NO_TEXTURE
+        # A live sensor's noise never repeats.
+        if (
+            before
+            and observation.time_s is not None
+            and np.array_equal(before.grey, self._frame.grey)
+        ):
+            return Reason.FROZEN_FRAME
+        return None
+
+    def _match(self, frame: Frame, observation: Observation) -> Reason | None:
+        if self._proved:
+            registration, reason = follow(self._track, frame, self._pack, self._matcher)
+            self._searchable = reason not in _NO_USE_SEARCHING
+            if reason is None:
+                self._registration = registration
+            return reason
+        if not too_low_to_match(frame, self._track.pose, self._pack):
+            return Reason.SEARCHING
+        self._searchable = False
+        gnss = observation.gnss
+        if gnss is not None and not self._placed and self._track.oriented:
+            # The launch point: odometry carries it until the map can be matched.
+            position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
+            self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
+            self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
+            self._placed = True
+        return Reason.TOO_LOW
+
+    def _note_fix(self, source: Source) -> None:
+        self._source, self._reason = source, None
+        self._leads, self._failures, self._search_reason = [], 0, Reason.SEARCHING
+
+    def _update_hint(self, observation: Observation, dt_s: float) -> None:
+        if self._placed:
+            east_m, north_m = self._track.mean[POSITION]
+            self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * self._settings.max_sigma_m)
+        elif (gnss := observation.gnss) is not None:
+            east_m, north_m = self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg)
+            self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * gnss.sigma_m)
+        elif self._hint is not None:
+            self._hint = (*self._hint[:2], self._hint[2] + _HINT_SPEED_M_S * dt_s)
+
+    def _agrees(self, lead: Lead) -> bool:
+        gap_m = lead.track.mean[POSITION] - self._track.mean[POSITION]
+        spread = self._covariance() + lead.track.covariance[POSITION, POSITION]
+        return bool(gap_m @ np.linalg.solve(spread, gap_m) < _AGREEMENT_SIGMAS**2)
+
+    def _covariance(self) -> Floats:
+        """Of the position, with the errors that no number of fixes averages away."""
+        shared_m = SHARED_ERROR_CELLS * self._registration.cell_m if self._registration else 0.0
+        floor_m2 = shared_m**2 + self._pack.accuracy_m**2
+        return np.asarray(self._track.covariance[POSITION, POSITION] + floor_m2 * np.eye(2))
+
+    def _fix_limit_m(self) -> float:
+        return max(self._settings.max_sigma_m, _FIX_SIGMA_PER_HEIGHT * self._track.height_m)
+
+    def _estimate(self, observation: Observation) -> Estimate:
+        track, covariance = self._track, self._covariance()
+        reason = self._search_reason if self._reason is Reason.SEARCHING else self._reason
+        limit_m = self._fix_limit_m() if reason is None else self._settings.max_sigma_m
+        claimed = self._placed and report.largest_sigma(covariance) <= limit_m
+        gap_m = None
+        if claimed and (gnss := _without_nonsense(observation, self._pack).gnss) is not None:
+            gap_m = self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg) - track.mean[POSITION]
+        own_sigma_m = report.largest_sigma(track.covariance[POSITION, POSITION])
+        self._gnss.update(self._dt_s, gap_m, own_sigma_m, is_fix=reason is None)
+
+        estimate = Estimate(
+            observation.time_s,
+            Status.NONE,
+            velocity=report.velocity_of(track),
+            reason=reason or Reason.UNCERTAIN,
+            heading_deg=report.heading_of(track),
+            above_ground_m=None if track.datum is None else track.height_m,
+            calibration=report.calibration_of(track),
+            gnss=self._gnss.agreement,
+            relocations=self._relocations,
+        )
+        if not claimed:
+            return estimate
+        return replace(
+            estimate,
+            status=Status.FIX if reason is None else Status.COASTING,
+            place=report.place_of(
+                track.mean[POSITION] + self._gnss.offset_m, covariance, self._pack
+            ),
+            covariance_en_m2=report.to_true_north(covariance, track),
+            source=self._source if reason is None else Source.TRACK,
+            reason=reason,
+        )
+
+
+def _without_nonsense(observation: Observation, pack: MapPack) -> Observation:
+    """A reading that is not a number, or a height that cannot be used, is no reading."""
+    attitude, height, gnss = observation.attitude, observation.height, observation.gnss
+    if attitude and not math.isfinite(attitude.roll_deg + attitude.pitch_deg):
+        attitude = None
+    if attitude and not math.isfinite(attitude.yaw_deg or 0.0):
+        attitude = replace(attitude, yaw_deg=None)
+    if height and (
+        not abs(height.metres) < 2e4 or (height.datum is Datum.SEA_LEVEL and not pack.terrain)
+    ):
+        height = None
+    if (
+        gnss
+        and not np.isfinite([*pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg), gnss.sigma_m]).all()
+    ):
+        gnss = None
+    return replace(observation, attitude=attitude, height=height, gnss=gnss)

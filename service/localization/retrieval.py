@@ -1,0 +1,123 @@
+"""Proposes places: overlapping windows of a view look themselves up, then vote on where it lies."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...engines.arrays import Floats, Ints
+from ...engines.detector import Landmarks
+from ...engines.graph import POOL_CELLS, WINDOW_CELLS, GraphNetwork
+from ...engines.matcher import CELL_PX
+from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise
+from .view import View
+
+Circle = tuple[float, float, float]  # east, north and radius in metres
+
+_MOST_WINDOWS = 128
+_LEAST_WINDOW_COVER = 0.3
+_NEIGHBOURS = 6
+_TEMPERATURE = 0.06
+_VOTE_RADIUS_CELLS = 7.0
+_SAME_PLACE_CELLS = 12.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    view: View
+    shift_m: Floats  # from where the view was levelled to where it may lie
+    score: float
+
+    @property
+    def pose(self) -> Floats:
+        pose = self.view.pose.copy()
+        pose[POSITION] += self.shift_m
+        return pose
+
+    @property
+    def centre_m(self) -> Floats:
+        return np.asarray(self.view.canvas.centre_m + self.shift_m)
+
+
+def retrieve(
+    view: View, landmarks: Landmarks | None, graph: GraphNetwork, count: int, within: Circle | None
+) -> list[Candidate]:
+    """The `count` best places, and as many again inside `within`.
+
+    With `landmarks` None, the index is searched by the global node alone.
+    """
+    corners = _windows(view)
+    if not len(corners):
+        return []
+    if landmarks is None:
+        embeddings = graph.embed_global(view.cells, corners)
+    else:
+        embeddings = graph.embed(view.cells, landmarks, corners)
+    centres_m = view.canvas.to_ground((corners[:, ::-1] + WINDOW_CELLS / 2) * CELL_PX - 0.5)
+    candidates = []
+    for circle in [None] if within is None else [None, (*within[:2], within[2] + view.span_m)]:
+        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle)
+        candidates += _vote(view, scores, found_m - centres_m[:, None], count)
+    return candidates
+
+
+def distinct(candidates: list[Candidate], count: int) -> list[Candidate]:
+    """The best `count`, no two at one place."""
+    kept: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda each: -each.score):
+        reach_m = _SAME_PLACE_CELLS * candidate.view.cell_m
+        if all(np.hypot(*(candidate.centre_m - other.centre_m)) > reach_m for other in kept):
+            kept.append(candidate)
+            if len(kept) == count:
+                break
+    return kept
+
+
+def carry_landmarks(landmarks: Landmarks, source: View, target: View) -> Landmarks:
+    """Boxes found in one view of a frame, moved to a view at another heading or height."""
+    change = target.pose - source.pose
+    zoom = np.exp(change[LOG_HEIGHT]) * source.canvas.gsd_m / target.canvas.gsd_m
+    turn = clockwise(-change[HEADING])  # rows run south, which reverses the sense
+    middle_px = source.canvas.size_px / 2
+    boxes_px = landmarks.boxes_px * zoom
+    boxes_px[:, :2] = (landmarks.boxes_px[:, :2] - middle_px) @ turn.T * zoom + middle_px
+    boxes_px[:, 2:] = boxes_px[:, 2:] @ turn**2
+    return Landmarks(boxes_px, landmarks.scores, landmarks.classes, landmarks.features)
+
+
+def _windows(view: View) -> Ints:
+    """Top-left cells of the windows that the frame fills best."""
+    half = WINDOW_CELLS // 2
+    covered = view.valid[CELL_PX // 2 :: CELL_PX, CELL_PX // 2 :: CELL_PX].astype(np.float32)
+    cover = cv2.blur(covered, (WINDOW_CELLS, WINDOW_CELLS), borderType=cv2.BORDER_CONSTANT)
+    cover = cover[::POOL_CELLS, ::POOL_CELLS]
+    rows, columns = np.nonzero(cover >= _LEAST_WINDOW_COVER)
+    # Among full windows, those near the middle suffer least from a wrong heading or height.
+    middle = (len(cover) - 1) / 2
+    merit = cover[rows, columns] - 0.002 * np.hypot(rows - middle, columns - middle)
+    best = np.argsort(-merit, kind="stable")[:_MOST_WINDOWS]
+    return np.column_stack([rows[best], columns[best]]) * POOL_CELLS - half
+
+
+def _vote(view: View, scores: Floats, shifts_m: Floats, count: int) -> list[Candidate]:
+    found = np.isfinite(scores)
+    if not found.any():
+        return []
+    # A window that tells its best match from its others counts for more than one that cannot.
+    best = np.where(found[:, :1], scores[:, :1], 0.0)
+    weights = np.exp((scores - best) / _TEMPERATURE)
+    weights *= np.maximum(best, 0) / np.maximum(weights.sum(axis=1, keepdims=True), 1.0)
+    weights, shifts_m = weights[found], shifts_m[found]
+    east, north = ((shifts_m - shifts_m[0]) / view.cell_m).astype(np.float32).T
+    apart = (east[:, None] - east) ** 2 + (north[:, None] - north) ** 2
+    nearness = np.maximum(1 - apart / _VOTE_RADIUS_CELLS**2, 0)
+    totals = nearness @ weights
+    candidates = []
+    for _ in range(count):
+        winner = int(totals.argmax())
+        if totals[winner] <= 0:
+            break
+        shift_m = np.average(shifts_m, axis=0, weights=nearness[winner] * weights)
+        candidates.append(Candidate(view, shift_m, float(totals[winner])))
+        totals[apart[winner] < _SAME_PLACE_CELLS**2] = 0.0
+    return candidates

@@ -1,0 +1,67 @@
+"""Registers a frame where a filter expects it."""
+
+import math
+
+import numpy as np
+
+from ...engines.arrays import Floats
+from ...engines.matcher import CELL_PX, Matcher
+from ...maps.pack import MapPack
+from .filter import Filter
+from .frame import Canvas, Frame, Relief, flat
+from .integrity import gap_to_track, judge_tracked
+from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, ground_points
+from .records import Reason
+from .registration import Registration, register
+from .view import make_view
+
+_RADIUS_CELLS = (9, 22)
+# Added to the track's own uncertainty, so that the fit can disagree with the track.
+_LOOSENESS = {0: 10.0, 1: 10.0, HEADING: math.radians(1), LOG_HEIGHT: 0.02}
+
+
+def relief_over(pack: MapPack, ground_m: float) -> Relief:
+    terrain = pack.terrain
+    if terrain is None:
+        return flat
+    return lambda points_m: terrain.heights_m(points_m[..., 0], points_m[..., 1]) - ground_m
+
+
+def ground_in_view(pack: MapPack, frame: Frame, pose: Floats) -> float:
+    """The mean height above sea level of the ground that the frame shows; zero without terrain."""
+    if pack.terrain is None:
+        return 0.0
+    footprint = frame.footprint(pose)
+    if footprint is None:
+        return float(pack.terrain.heights_m(*pose[POSITION, None])[0])
+    canvas = Canvas(footprint.centre_m, footprint.span_m / 5, 5)
+    points_m = canvas.to_ground(np.mgrid[:5, :5].reshape(2, -1).T)
+    return float(pack.terrain.heights_m(*points_m.T).mean())
+
+
+def follow(
+    track: Filter, frame: Frame, pack: MapPack, matcher: Matcher
+) -> tuple[Registration | None, Reason | None]:
+    """Update `track` with the frame if the map bears it out; otherwise say why not."""
+    track.rebase(ground_in_view(pack, frame, track.pose))
+    pose, relief = track.pose, relief_over(pack, track.ground_m)
+    view = make_view(frame, pose, pack, matcher, relief)
+    if isinstance(view, Reason):
+        return None, view
+    covariance = track.covariance[:POSE_SIZE, :POSE_SIZE].copy()
+    jacobian = ground_points(pose, frame.attitude, view.patch_rays.mean(axis=0)[None])[1][0]
+    sigma_m = math.sqrt(np.linalg.eigvalsh(jacobian @ covariance @ jacobian.T)[-1])
+    radius = int(np.clip(6 + 3 * sigma_m / (view.level.gsd_m * CELL_PX), *_RADIUS_CELLS))
+    for index, sigma in _LOOSENESS.items():
+        covariance[index, index] += sigma**2
+
+    registration = register(view, pose, covariance, radius, relief)
+    if isinstance(registration, Reason):
+        return None, registration
+    reason = judge_tracked(registration, frame.attitude, pose, track.covariance)
+    if reason is None:
+        track.absorb(registration)
+    elif reason is Reason.OFF_TRACK:
+        # One of the two is wrong, and the sigma must say so until it is known which.
+        track.doubt(gap_to_track(registration, frame.attitude, pose, track.covariance)[0] / 2)
+    return registration, reason
