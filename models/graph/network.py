@@ -16,12 +16,11 @@ from ...engines.graph import (
     NODE_SIZE,
     POOLED_SIZE,
     SCORE_COLUMN,
-    WINDOW_BLOCKS,
     WINDOWS_PER_RUN,
 )
-from ...engines.matcher import CHANNELS
 from ..export import export_onnx
 from .edges import complete_iou, nearest_neighbours
+from .layout import low_frequency_basis
 
 _PLACE_WAVES = 32
 _RELATION_SIZE = 16
@@ -67,9 +66,13 @@ class Reasoner(nn.Module):
 
 
 class GraphEmbedder(nn.Module):
+    layout_basis: Tensor
+
     def __init__(self) -> None:
         super().__init__()
-        self.layout_basis = nn.Parameter(torch.kron(low_frequencies(), torch.eye(CHANNELS)))
+        # Gradient descent overfits the whole basis, so it learns only each direction's gain.
+        self.register_buffer("layout_basis", low_frequency_basis())
+        self.layout_gain = nn.Parameter(torch.ones(LAYOUT_SIZE))
         self.encode_global = nn.Linear(LAYOUT_SIZE, NODE_SIZE)
         self.place = nn.Linear(SCORE_COLUMN + 1, _PLACE_WAVES)
         # Waves of about a window's length tell its parts apart, which a linear layer cannot.
@@ -87,12 +90,12 @@ class GraphEmbedder(nn.Module):
 
     def forward(self, windows: Tensor, landmarks: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 1024) windows and (B, 7, 69) landmarks to (B, 320), and the layout projection."""
-        layout = windows @ self.layout_basis
+        layout = windows @ self.layout_basis * self.layout_gain
         norms = layout.norm(dim=1, keepdim=True).clamp(min=MIN_LAYOUT_NORM)
         layout = layout / norms
         weight = self.graph_weight * (norms > MIN_LAYOUT_NORM)
         embeddings = torch.cat([layout, self.embed_graphs(layout, landmarks) * weight], dim=1)
-        return embeddings, self.layout_basis.clone()
+        return embeddings, self.layout_basis * self.layout_gain
 
     def embed_graphs(self, layout: Tensor, landmarks: Tensor) -> Tensor:
         """(B, 256) global nodes and (B, 7, 69) landmarks to (B, 64) unit vectors."""
@@ -123,20 +126,9 @@ def generalised_mean(nodes: Tensor, present: Tensor, power: Tensor) -> Tensor:
     return ((share[:, None] @ powered)[:, 0].log() / power).exp()
 
 
-def low_frequencies(count: int = LAYOUT_SIZE // CHANNELS) -> Tensor:
-    """(64, count) slowest cosine patterns over a window, bar the constant that centring removes.
-
-    Slow patterns keep the layout, yet change little when a window shifts, turns or scales.
-    """
-    steps = torch.arange(WINDOW_BLOCKS)
-    waves = torch.cos(math.pi * (steps[:, None] + 0.5) * steps / WINDOW_BLOCKS)
-    slowest = (steps[:, None] ** 2 + steps**2).flatten().argsort(stable=True)[1 : count + 1]
-    return functional.normalize(torch.kron(waves, waves)[:, slowest], dim=0)
-
-
 def export_graph(network: GraphEmbedder, path: Path) -> None:
     example = {
         "windows": torch.zeros(WINDOWS_PER_RUN, POOLED_SIZE),
         "landmarks": torch.zeros(WINDOWS_PER_RUN, LANDMARKS_PER_WINDOW, LANDMARK_SIZE),
     }
-    export_onnx(network.eval(), example, ["embeddings", "projection"], path)
+    export_onnx(network, example, ["embeddings", "projection"], path)
