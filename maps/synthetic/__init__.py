@@ -1,4 +1,4 @@
-"""A generated world, for the demo, for tests and for training. It is the same wherever it is cut."""
+"""A generated world for the demo, tests and training: a pure function of seed and position."""
 
 from .geotiff import ORIGIN_LAT_DEG, ORIGIN_LON_DEG, write_elevation, write_geotiff
 from .landscape import PERIODS_M, Landscape

@@ -20,7 +20,7 @@ _HILL_WAVELENGTHS_M = (2300, 1500, 950, 600)
 
 @dataclass(frozen=True)
 class Scene:
-    """A north-up window, and every landmark whose centre is in it. (0, 0) is its top-left corner."""
+    """A north-up window and the landmarks centred in it. (0, 0) is its top-left corner."""
 
     bgr: Image  # (H, W, 3) uint8
     heights_m: Floats  # (H, W) of buildings and trees, above the ground

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...engines.arrays import Mask
+from ...engines.arrays import Ints, Mask
 from ...engines.detector import CLASS_NAMES
 
 BUILDING = CLASS_NAMES.index("building")
@@ -21,3 +21,7 @@ BUILDING_KINDS = tuple(
 
 def class_mask(*indices: int) -> Mask:
     return np.isin(np.arange(len(CLASS_NAMES)), indices)
+
+
+def is_building(classes: Ints) -> Mask:
+    return np.isin(classes, (BUILDING, *BUILDING_KINDS))
