@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from .numbers import number_option, parse_position
 from .options import MapOption, ModelsOption, progress_bars
+from .values import number_option, parse_position
 
 _MAX_THREADS = 2
 _MAX_WARNINGS = 5
@@ -53,7 +53,7 @@ def replay(
     ] = None,
     max_sigma_m: Annotated[
         float | None,
-        number_option("--max-sigma-m", 1, 1000, "Claim no position with a larger sigma."),
+        number_option("--max-sigma-m", 1, 100, "Claim no position with a larger sigma."),
     ] = None,
     models_path: ModelsOption = None,
 ) -> None:

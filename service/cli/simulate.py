@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from .numbers import number_option, parse_position
 from .options import progress_bars
+from .values import number_option, parse_position
 
 _OBLIQUE_REACH = 10.0  # how many heights away an oblique camera's ground is still read
 _LEAST_VIEW_PX = 32  # of the raster, from the middle of the view to its corner

@@ -19,7 +19,7 @@ _MAX_SMEAR_PX = 40.0
 _NORMAL_QUANTILES = np.array(
     [NormalDist().inv_cdf((i + 0.5) / 256) for i in range(256)], np.float32
 )
-# Blue, green, red and a constant: plants are cool, dark and bare surfaces warm, the sky cold.
+# Blue, green, red and a constant: dark and reddish surfaces are warm, pale ones and the sky cold.
 _HEAT_FROM_BGR = np.array([[-0.55, -0.75, 0.75, 200.0]], np.float32)
 _THERMAL_MIDDLE_COUNTS = 8000.0  # a microbolometer uses a narrow band of its 14 bits
 _THERMAL_COUNTS_PER_LEVEL = 8.0

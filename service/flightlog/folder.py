@@ -187,7 +187,9 @@ def _row(record: Record, path: Path | None, camera: Camera) -> Row:
 
 def _position(record: Record, lat_column: str, lon_column: str) -> LatLon | None:
     lat_deg, lon_deg = record.number(lat_column, 90.0), record.number(lon_column, 360.0)
-    return None if lat_deg is None or lon_deg is None else (lat_deg, lon_deg)
+    if lat_deg is None or lon_deg is None or lat_deg == lon_deg == 0:  # 0, 0 is a log's "no fix"
+        return None
+    return lat_deg, lon_deg
 
 
 def _height(record: Record, attitude: Attitude | None) -> Height | None:

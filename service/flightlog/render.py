@@ -83,7 +83,7 @@ class Renderer:
         if camera.model == "pinhole":
             self._rays /= self._rays[:, 2:]  # linear across the picture, so interpolated exactly
         self._ray_lengths = np.linalg.norm(self._rays, axis=1).reshape(self.lattice.shape)
-        sky = np.array([[SKY_BGR]], np.uint8)
+        sky: Image = np.array([[SKY_BGR]], np.uint8)
         sky = sky if self.ground.image.ndim == 3 else cv2.cvtColor(sky, cv2.COLOR_BGR2GRAY)
         self._sky = cv2.resize(sky, (camera.width_px, camera.height_px))
 
@@ -157,7 +157,7 @@ class Renderer:
         right_px: Floats,
         down_px: Floats,
     ) -> Image:
-        gain = np.ones(image.shape[:2], np.float32)
+        gain: Floats = np.ones(image.shape[:2], np.float32)
         for density in _GRAINS_PER_PIXEL:
             # Each size of grain fades in as it grows from one pixel to two.
             weights = np.clip(-np.log2(footprints_px * density), 0, 1).astype(np.float32)

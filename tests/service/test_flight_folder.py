@@ -95,10 +95,11 @@ def test_numbers_read_back_with_either_decimal_mark(value, mark, form):
 
 
 def test_blanks_are_unknown(folder):
-    lines = ["a,,,,,0,45,", "a,1,10,,NaN,,0,90", "a,2"]
+    lines = ["a,,0,0,,0,45,", "a,1,10,,NaN,,0,90", "a,2"]
     no_yaw, no_roll, short = rows_of(folder, "\n".join([HEADER, *lines]))
     assert (no_yaw.time_s, no_yaw.height, no_yaw.attitude) == (None, None, Attitude(0, 45, None))
     assert (no_roll.reference, no_roll.height, no_roll.attitude) == (None, None, None)
+    assert no_yaw.reference is None
     assert (short.time_s, short.attitude) == (2, None)
 
 

@@ -9,7 +9,7 @@ from ...engines.errors import InputError
 
 
 def number_option(name: str, least: float, most: float, explanation: str) -> Any:
-    """A range by itself lets `nan` through."""
+    """In older versions of Typer, a range by itself lets `nan` through."""
 
     def refuse_nan(value: float | None) -> float | None:
         if value is not None and math.isnan(value):
@@ -20,7 +20,7 @@ def number_option(name: str, least: float, most: float, explanation: str) -> Any
 
 
 def parse_position(option: str, text: str, example: str) -> list[float]:
-    """Latitude, longitude, and as many positive lengths after them as the example has."""
+    """Latitude, longitude, and a radius after them if the example has one."""
     try:
         numbers = [float(part) for part in text.split(",")]
     except ValueError:
@@ -31,8 +31,9 @@ def parse_position(option: str, text: str, example: str) -> list[float]:
         and abs(numbers[1]) <= 180
         and all(0 < length_m < math.inf for length_m in numbers[2:])
     ):
+        then = "" if example.count(",") == 1 else "then a radius in metres, "
         raise InputError(
             f"{option} {text!r} is not a position. Write decimal degrees, latitude first, "
-            f"as in {option} {example}."
+            f"{then}as in {option} {example}."
         )
     return numbers
