@@ -1,0 +1,108 @@
+"""Reads the TOML configuration, and turns a mistake in it into one message."""
+
+import difflib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from ..engines.errors import InputError
+from .config import FORMAT_VERSION, Config
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_MAX_BYTES = 1 << 20
+_IF_MISSING = {
+    "version": f"Put version = {FORMAT_VERSION} on the first line.",
+    "mode": 'Above the first section, put mode = "shadow" to publish no position, '
+    'or mode = "feed" to send it to the autopilot.',
+}
+
+
+def read_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise InputError(f"{path} is over 1 MB, so it is no configuration. Name the TOML file.")
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. "
+            'Write key = value, with text in straight quotes, as in mode = "shadow".'
+        ) from error
+
+    version = document.get("version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has version {version}, and this Pilotage reads {FORMAT_VERSION}. Upgrade it."
+        )
+    try:
+        return Config.model_validate(document, context={"folder": path.absolute().parent})
+    except ValidationError as error:
+        # A mistyped key also makes the right one missing, and is the more useful half.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{path}: {_explain(first)}") from error
+
+
+def _explain(problem: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in problem["loc"])
+    fields = dict(_fields(Config))
+    if problem["type"] == "extra_forbidden":
+        return f"there is no setting {key!r:.80}. Did you mean {_spell(_nearest_key(key), fields)}?"
+    if problem["type"] == "missing":
+        return f"{_spell(key, fields)} is missing. {_IF_MISSING.get(key, 'Add it.')}"
+    if problem["type"] == "model_type":
+        return f"{key} is a section. Put [{key}] on a line of its own, with its settings below."
+
+    cause = "It should be a path in quotes" if problem["type"] == "path_type" else problem["msg"]
+    message = f"{key} is {problem['input']!r:.80}. {cause.removeprefix('Value error, ')}."
+    if key in fields and get_origin(fields[key].annotation) is Literal:
+        choices = [c for c in get_args(fields[key].annotation) if isinstance(c, str)]
+        for choice in difflib.get_close_matches(str(problem["input"]).lower(), choices, 1):
+            message += f' Did you mean "{choice}"?'
+    return message
+
+
+def _nearest_key(key: str) -> str:
+    """The likest name. Its own section has the edge, but a setting may be in the wrong one."""
+    section, _, name = key.lower().rpartition(".")
+
+    def likeness(valid: str) -> float:
+        valid_section, _, valid_name = valid.rpartition(".")
+        ratio = difflib.SequenceMatcher(None, name[:80], valid_name).ratio()
+        return ratio + 0.15 * (valid_section == section)
+
+    return max((valid for valid, _ in _fields(Config)), key=likeness)
+
+
+def _spell(key: str, fields: dict[str, FieldInfo]) -> str:
+    section, _, name = key.rpartition(".")
+    if key in fields and _section_of(fields[key]):
+        return f"the section [{key}]"
+    return f"'{name}' in [{section}]" if section else f"the top-level '{name}'"
+
+
+def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in model.model_fields.items():
+        yield prefix + name, field
+        if section := _section_of(field):
+            yield from _fields(section, f"{prefix}{name}.")
+
+
+def _section_of(field: FieldInfo) -> type[BaseModel] | None:
+    for kind in (field.annotation, *get_args(field.annotation)):
+        if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
+            return kind
+    return None

@@ -1,0 +1,207 @@
+"""What one autopilot has said since it booted, readable at any moment of our own clock."""
+
+import math
+from dataclasses import dataclass
+
+from ...engines.arrays import Floats
+from ..config import MountSettings
+from ..localization.camera import ned_from_camera
+from ..localization.records import Attitude, Datum, Height, Place
+from .clock import BootClock
+from .gnss import Receiver
+from .rotations import euler_rad, matrix_of
+from .series import Rotations, Series
+from .wire import Firmware, Message, mavlink
+
+_REBOOT_STEP_S = 1.0  # a smaller step back is a packet out of order
+_MIN_BEAM_COSINE = math.cos(math.radians(35))  # beyond it the beam lands far from the aircraft
+_INVALID_SIGNAL = 1
+# A gimbal's x is its optical axis, and its z the bottom of the image.
+_GIMBAL_FROM_CAMERA = ned_from_camera(0.0, math.pi / 2, 0.0)
+_GIMBAL_AT_LIMIT = 0b111  # the only failure flags that leave its angles true
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the autopilot's local metres count from."""
+
+    lat_deg: float
+    lon_deg: float
+    above_sea_m: float
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """The readings at one frame's exposure. None is unknown or stale."""
+
+    attitude: Attitude | None = None
+    height: Height | None = None
+    gnss: Place | None = None
+
+
+@dataclass(frozen=True)
+class Aircraft:
+    """The parts of a pose that stay the autopilot's business, for messages that need them all."""
+
+    origin: Origin
+    ned_from_body: Floats  # quaternion: w, x, y, z
+    down_m: float  # from the origin
+    down_m_s: float
+
+
+class Telemetry:
+    def __init__(self, firmware: Firmware, mount: MountSettings, *, has_terrain: bool) -> None:
+        self.clock = BootClock()
+        self.origin: Origin | None = None
+        # PX4 puts the altitude above the sea in relative_alt until it has a home.
+        self.knows_takeoff = firmware is Firmware.ARDUPILOT
+        self._has_terrain = has_terrain
+        self._on_gimbal = mount.type == "gimbal"
+        self._mount_from_camera = ned_from_camera(
+            *map(math.radians, (mount.roll_deg, mount.pitch_deg, mount.yaw_deg))
+        )
+        self._newest_boot_s = 0.0
+        self._attitude = Rotations(max_gap_s=0.15, hold_s=0.02)
+        self._gimbal = Rotations(max_gap_s=0.5, hold_s=0.2)
+        self._gimbal_id: tuple[int, int] | None = None
+        self._gimbal_from_north = False
+        self._altitude = Series(max_gap_s=1.0, hold_s=0.3)  # above the sea, above home, sink rate
+        self._range = Series(max_gap_s=0.3, hold_s=0.2)
+        self._receiver = Receiver()
+
+    def shows_reboot(self, message: Message) -> bool:
+        # Only these two are stamped as they are sent; a sensor's stamp may be old.
+        return (
+            message.get_type() in ("ATTITUDE_QUATERNION", "GLOBAL_POSITION_INT")
+            and message.time_boot_ms / 1000 < self._newest_boot_s - _REBOOT_STEP_S
+        )
+
+    def handle(self, message: Message, now_s: float) -> None:
+        """Takes a message from the autopilot itself."""
+        match message.get_type():
+            case "TIMESYNC":
+                self.clock.handle(message, now_s)
+            case "ATTITUDE_QUATERNION":
+                quaternion = message.q1, message.q2, message.q3, message.q4
+                self._attitude.add(self._stamp_s(message), quaternion)
+            case "GLOBAL_POSITION_INT":
+                vertical = message.alt / 1000, message.relative_alt / 1000, message.vz / 100
+                self._altitude.add(self._stamp_s(message), vertical)
+            case "DISTANCE_SENSOR":
+                self._handle_range(message)
+            case "GIMBAL_DEVICE_ATTITUDE_STATUS":
+                self._handle_gimbal(message, message.time_boot_ms / 1000)
+            case "GPS_RAW_INT":
+                self._receiver.handle(message, self.clock.boot_s(now_s) or self._newest_boot_s)
+            case "GPS_GLOBAL_ORIGIN" if message.latitude or message.longitude:
+                self.origin = Origin(
+                    message.latitude / 1e7, message.longitude / 1e7, message.altitude / 1000
+                )
+            case "HOME_POSITION":
+                self.knows_takeoff = True
+
+    def handle_peripheral(self, message: Message, now_s: float) -> None:
+        """Takes a message from another component of the aircraft, which has its own clock."""
+        if message.get_type() == "GIMBAL_DEVICE_ATTITUDE_STATUS":
+            boot_s = self.clock.boot_s(now_s)
+            if boot_s is not None:
+                self._handle_gimbal(message, boot_s)
+
+    def reaches(self, time_s: float) -> bool:
+        """Whether waiting for more attitude would add nothing to `sensors(time_s)`."""
+        boot_s = self.clock.boot_s(time_s)
+        return boot_s is None or self._attitude.newest_s >= boot_s
+
+    def sensors(self, time_s: float) -> Sensors:
+        boot_s = self.clock.boot_s(time_s)
+        if boot_s is None:
+            return Sensors()
+        return Sensors(self._camera(boot_s), self._height(boot_s), self._receiver.at(boot_s))
+
+    def aircraft(self, time_s: float) -> Aircraft | None:
+        boot_s = self.clock.boot_s(time_s)
+        if boot_s is None or self.origin is None:
+            return None
+        quaternion, vertical = self._attitude.at(boot_s), self._altitude.at(boot_s)
+        if quaternion is None or vertical is None:
+            return None
+        down_m = self.origin.above_sea_m - float(vertical[0])
+        return Aircraft(self.origin, quaternion / math.hypot(*quaternion), down_m, vertical[2])
+
+    def lacks(self, time_s: float) -> str | None:
+        """The first thing that keeps a frame of that moment from being used, in words."""
+        boot_s = self.clock.boot_s(time_s)
+        if boot_s is None:
+            return (
+                "a TIMESYNC reply within 100 ms: check that the link is direct and works both ways"
+            )
+        if self._attitude.at(boot_s) is None:
+            return "ATTITUDE_QUATERNION at 10 Hz or more"
+        if self._camera(boot_s) is None:
+            return "GIMBAL_DEVICE_ATTITUDE_STATUS: check the gimbal, or mount.type"
+        if self._height(boot_s) is None:
+            return "a height: GLOBAL_POSITION_INT with a home position, or a rangefinder"
+        return None
+
+    def _stamp_s(self, message: Message) -> float:
+        boot_s: float = message.time_boot_ms / 1000
+        self._newest_boot_s = max(self._newest_boot_s, boot_s)
+        return boot_s
+
+    def _handle_range(self, message: Message) -> None:
+        boot_s = message.time_boot_ms / 1000
+        quaternion = self._attitude.at(min(boot_s, self._attitude.newest_s))
+        if (
+            message.orientation == mavlink.MAV_SENSOR_ROTATION_PITCH_270
+            and message.min_distance < message.current_distance < message.max_distance
+            and message.signal_quality != _INVALID_SIGNAL
+            and quaternion is not None
+            and boot_s - self._attitude.newest_s < 0.1
+            and (cosine := matrix_of(quaternion)[2, 2]) > _MIN_BEAM_COSINE
+        ):
+            self._range.add(boot_s, [message.current_distance / 100 * cosine])
+
+    def _handle_gimbal(self, message: Message, boot_s: float) -> None:
+        flags = message.flags
+        from_north = bool(
+            flags & mavlink.GIMBAL_DEVICE_FLAGS_YAW_IN_EARTH_FRAME
+            or (
+                flags & mavlink.GIMBAL_DEVICE_FLAGS_YAW_LOCK
+                and not flags & mavlink.GIMBAL_DEVICE_FLAGS_YAW_IN_VEHICLE_FRAME
+            )
+        )
+        sender = message.get_srcComponent(), message.gimbal_device_id
+        self._gimbal_id = self._gimbal_id or sender
+        if sender != self._gimbal_id or message.failure_flags & ~_GIMBAL_AT_LIMIT:
+            return
+        if from_north != self._gimbal_from_north:  # samples in two frames must not be blended
+            self._gimbal.clear()
+            self._gimbal_from_north = from_north
+        self._gimbal.add(boot_s, message.q)
+
+    def _camera(self, boot_s: float) -> Attitude | None:
+        body = self._attitude.at(boot_s)
+        if body is None:
+            return None
+        ned_from_mount = matrix_of(body)
+        if self._on_gimbal:
+            gimbal = self._gimbal.at(boot_s)
+            if gimbal is None:
+                return None
+            # Its roll and pitch are already from the horizon, so only the heading is added.
+            heading_rad = 0.0 if self._gimbal_from_north else euler_rad(ned_from_mount)[2]
+            ned_from_gimbal = ned_from_camera(0.0, 0.0, heading_rad) @ matrix_of(gimbal)
+            ned_from_mount = ned_from_gimbal @ _GIMBAL_FROM_CAMERA
+        roll, pitch, yaw = map(math.degrees, euler_rad(ned_from_mount @ self._mount_from_camera))
+        return Attitude(roll, pitch, yaw % 360)
+
+    def _height(self, boot_s: float) -> Height | None:
+        if (measured := self._range.at(boot_s)) is not None:
+            return Height(float(measured[0]), Datum.RANGEFINDER)
+        vertical = self._altitude.at(boot_s)
+        if vertical is None:
+            return None
+        # Without an origin, the autopilot's "sea level" is wherever it was switched on.
+        if self._has_terrain and self.origin:
+            return Height(float(vertical[0]), Datum.SEA_LEVEL)
+        return Height(float(vertical[1]), Datum.TAKEOFF) if self.knows_takeoff else None

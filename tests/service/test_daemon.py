@@ -1,0 +1,219 @@
+"""The daemon's threads around a scripted localizer, and `pilotage run` around the real one."""
+
+import logging
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing, contextmanager
+from functools import partial
+
+import cv2
+import numpy as np
+import pytest
+from pilotage.maps.build import build_pack
+from pilotage.maps.geodesy import MapFrame, distance_m
+from pilotage.maps.synthetic import ORIGIN_LAT_DEG, ORIGIN_LON_DEG, Season, World, write_geotiff
+from pilotage.service import daemon
+from pilotage.service.cameras.source import Frame
+from pilotage.service.config import Config
+from pilotage.service.daemon_threads import Newest, Threads
+from pilotage.service.demo.autopilot import Readings, SimulatedAutopilot
+from pilotage.service.flightlog.camera_file import write_camera
+from pilotage.service.flightlog.effects import Effects, SimulatedCamera
+from pilotage.service.flightlog.ground import Ground
+from pilotage.service.flightlog.render import Pose, Renderer
+from pilotage.service.link.telemetry import Origin, Sensors
+from pilotage.service.link.transport import UdpPort
+from pilotage.service.link.wire import Firmware
+from pilotage.service.localization.camera import Camera
+from pilotage.service.localization.records import Estimate, Status
+from pilotage.service.weights import open_models
+
+DEADLINE_S = 120
+CAMERA = Camera.from_hfov(320, 240, 75)
+PILOTAGE = [sys.executable, "-c", "from pilotage.service.cli.main import main; main()"]
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + DEADLINE_S
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.02)
+
+
+class Script:
+    """Plays the camera, the localizer and the link, and records what they were given."""
+
+    name = "the script"
+
+    def __init__(self):
+        self.queued = queue.Queue()
+        self.observations, self.published, self.adopted = [], [], []
+        self.requests = 0
+        self.may_finish_search = threading.Event()
+
+    def show(self, shape=(240, 320)):
+        """Repeats the frame until it is tracked, since any one of them may be overtaken."""
+        before = len(self.observations)
+        stamps_s = []
+
+        def tracked():
+            stamps_s.append(time.monotonic())
+            self.queued.put(Frame(stamps_s[-1], np.zeros(shape, np.uint8)))
+            exposures_s = {stamp_s - 0.03 for stamp_s in stamps_s}
+            return [seen for seen in self.observations[before:] if seen.time_s in exposures_s]
+
+        wait_until(tracked)
+        return tracked()[0]
+
+    def frames(self, stop):
+        while not stop.wait(0.005):
+            while not self.queued.empty():
+                yield self.queued.get()
+
+    def track(self, observation):
+        self.observations.append(observation)
+        return Estimate(observation.time_s, Status.NONE)
+
+    def search_request(self):
+        self.requests += 1
+        return self.requests
+
+    def search(self, request):
+        self.may_finish_search.wait(DEADLINE_S)
+        return f"result {request}"
+
+    def adopt(self, result):
+        self.adopted.append((result, threading.current_thread().name))
+
+    def run(self, stop):
+        stop.wait()
+
+    def sensors(self, time_s):
+        return Sensors()
+
+    def publish(self, estimate):
+        self.published.append(estimate)
+
+    def waiting_for(self):
+        return None
+
+    def daemon(self):
+        camera = {"source": "/dev/video0", "calibration": "camera.json", "delay_ms": 30}
+        config = Config(version=1, mode="feed", map="m", camera=camera, link={"address": "/dev/x"})
+        return daemon.Daemon(config, self, CAMERA, self, self)
+
+    @contextmanager
+    def running(self):
+        with Threads() as threads:
+            threads.start("daemon", self.daemon().run)
+            yield self
+            self.may_finish_search.set()
+
+
+def test_only_the_newest_frame_waits():
+    box = Newest()
+    for item in (1, 2, 3):
+        box.put(item)
+    assert (box.take(), box.take()) == (3, None)
+
+
+def test_tracking_goes_on_during_a_search_and_then_adopts_it():
+    with Script().running() as script:
+        for _ in range(3):
+            assert script.show().image is not None
+        assert (script.requests, script.adopted) == (1, [])
+        script.may_finish_search.set()
+        wait_until(lambda: script.adopted)
+    assert script.adopted[0] == ("result 1", "tracking")
+    assert len(script.published) == len(script.observations)
+
+
+def test_a_wrong_sized_frame_and_a_silence_reach_the_localizer_as_no_image(caplog, monkeypatch):
+    monkeypatch.setattr(daemon, "_REVIEW_S", 0.02)
+    with caplog.at_level(logging.INFO), Script().running() as script:
+        wait_until(lambda: script.show((100, 200)) and "the script gives 200x100" in caplog.text)
+        assert all(seen.image is None for seen in script.observations)
+        assert script.show().image is not None
+        caplog.clear()
+        wait_until(lambda: "Waiting for frames from the script" in caplog.text)
+        wait_until(lambda: all(seen.image is None for seen in script.observations[-3:]))
+        assert script.show().image is not None
+    assert (np.diff([seen.time_s for seen in script.observations]) > 0).all()
+
+
+@pytest.mark.parametrize("part", ["frames", "track", "search", "run"])
+def test_a_crash_in_any_thread_ends_the_daemon(part):
+    def crash(*_):
+        raise ZeroDivisionError
+
+    script = Script()
+    script.may_finish_search.set()
+    setattr(script, part, crash)
+    before = set(threading.enumerate())
+    with pytest.raises(ZeroDivisionError):
+        script.daemon().run()
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A map, and a long video of a hover at 100 m over (20 m east, 30 m south), facing 40."""
+    folder, world = tmp_path_factory.mktemp("site"), World(1)
+    imagery = write_geotiff(world, folder / "map.tif", 360)
+    build_pack([imagery], folder / "site.pack", open_models(None), threads=1)
+    write_camera(folder / "camera.json", CAMERA)
+    ground = Ground(world.render(-150, 150, 500, 500, 0.6, Season.AUTUMN).bgr, 0.6, -150, 150)
+    lens = SimulatedCamera(Renderer(ground, CAMERA), Effects())
+    frames = [lens.capture(0.0, Pose(20, -30, 100, yaw_deg=40)) for _ in range(5)]
+    for name, count in (("hover.avi", 5 * DEADLINE_S), ("short.avi", 3)):
+        video = cv2.VideoWriter(str(folder / name), cv2.VideoWriter.fourcc(*"MJPG"), 5, (320, 240))
+        for index in range(count):
+            video.write(frames[index % len(frames)])
+        video.release()
+    return folder
+
+
+@contextmanager
+def pilotage_run(site, firmware, video="hover.avi"):
+    hover, origin = Readings(0, 0, 40, 100), Origin(46.99, 7.99, 400)
+    autopilot = SimulatedAutopilot(firmware, lambda _: hover, origin, time.monotonic() - 50)
+    with closing(UdpPort("127.0.0.1", 0, listen=True)) as port, Threads() as threads:
+        threads.start("autopilot", partial(autopilot.serve, port))
+        (site / "run.toml").write_text(
+            f'version = 1\nmode = "feed"\nmap = "site.pack"\n[camera]\nsource = "{video}"\n'
+            f'calibration = "camera.json"\n[link]\naddress = "udpout:127.0.0.1:{port.port}"\n'
+        )
+        command = [*PILOTAGE, "run", "--config", str(site / "run.toml")]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                yield process, autopilot
+            finally:
+                process.kill()
+
+
+@pytest.mark.parametrize(
+    ("firmware", "number"), [(Firmware.ARDUPILOT, signal.SIGTERM), (Firmware.PX4, signal.SIGINT)]
+)
+def test_run_feeds_the_autopilot_from_a_video_and_stops_cleanly(site, firmware, number):
+    with pilotage_run(site, firmware) as (process, autopilot):
+        wait_until(lambda: len(autopilot.estimator.fused) >= 10 or process.poll() is not None)
+        process.send_signal(number)
+        log = process.communicate(timeout=DEADLINE_S)[1]
+    assert process.returncode == 0, log
+    assert f"Found {firmware}" in log
+    assert log.endswith("Stopped\n")
+    true_deg = MapFrame(ORIGIN_LAT_DEG, ORIGIN_LON_DEG).to_geodetic(20.0, -30.0)
+    assert max(distance_m(f.lat_deg, f.lon_deg, *true_deg) for f in autopilot.estimator.fused) < 3
+
+
+@pytest.mark.parametrize(
+    ("video", "status", "said"), [("short.avi", 0, "the end of"), ("none.avi", 2, "no video file")]
+)
+def test_run_ends_by_itself(site, video, status, said):
+    with pilotage_run(site, Firmware.ARDUPILOT, video) as (process, _):
+        log = process.communicate(timeout=DEADLINE_S)[1]
+    assert (process.returncode, said in log, "Traceback" in log) == (status, True, False), log
