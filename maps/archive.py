@@ -68,8 +68,15 @@ class Archive:
     def write(self, name: str, content: bytes) -> None:
         entry = zipfile.ZipInfo(name)  # undated, so that equal inputs give equal files
         entry.external_attr = 0o644 << 16
-        with self._lock:
-            self._members.writestr(entry, content)
+        try:
+            with self._lock:
+                self._members.writestr(entry, content)
+                self._file.flush()  # or a full disk would surface in a later read, as damage
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {self.path}: {error.strerror}. Free some space, or choose another "
+                "disk. Any earlier pack is untouched."
+            ) from error
 
     def close(self) -> None:
         # After a failed write the directory cannot be written either, and nobody needs it.

@@ -1,9 +1,11 @@
 """What the bands of an image file mean, and how they become 8-bit colour."""
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import NodataShadowWarning
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -13,7 +15,11 @@ from .raster import Raster
 
 _SAMPLE_PX = 512
 _STRETCH_PERCENTILES = (0.5, 99.5)
+_HEIGHT_UNITS = ("m", "metre", "meter", "ft", "foot", "us survey foot")
 _BGR = (ColorInterp.blue, ColorInterp.green, ColorInterp.red)
+
+# GDAL ignores alpha where there is a nodata value, and says so. Here both are honoured.
+warnings.filterwarnings("ignore", category=NodataShadowWarning, module=__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +35,8 @@ class Bands:
         with raster.reading() as dataset:
             colour = _colour_bands(dataset)
             dtype = np.dtype(dataset.dtypes[colour[0] - 1])
-            if len(colour) == 1 and dtype.kind != "u":
+            in_height_units = (dataset.units[0] or "").lower() in _HEIGHT_UNITS
+            if len(colour) == 1 and (dtype.kind != "u" or in_height_units):
                 raise InputError(
                     f"{raster.path} looks like an elevation model (one band of {dtype}), not "
                     "imagery. Pass it with --dem. If it is a picture, convert it with "

@@ -22,6 +22,8 @@ LEVEL_GSDS_M = (0.6, 1.2, 2.4, 4.8, 9.6, 19.2)  # the last serves 5 km above gro
 MAX_UPSAMPLING = 2.1
 MAX_BLOCKS = 30_000  # at the finest level: about 2,800 km2 at 0.6 m/px
 
+_MIN_CONTRAST = 0.5  # grey levels
+
 
 def level_gsds_m(source_gsd_m: float) -> list[float]:
     """The levels that imagery of this resolution can serve, finest first."""
@@ -39,7 +41,8 @@ def store_pyramid(imagery: Imagery, archive: Archive, workers: Workers) -> list[
         for number, gsd_m in enumerate(gsds_m):
             level, area_px = _store_level(archive, number, keys[number], draw, workers)
             blocks, area_km2 = tuple(sorted(level.keys)), area_px * gsd_m**2 / 1e6
-            if not any(len(windows_in(level, key)) for key in blocks):
+            needed_px = 0 if number else WINDOW_PX**2  # half a window is no map by itself
+            if area_px < needed_px or not any(len(windows_in(level, key)) for key in blocks):
                 break
             records.append(LevelRecord(gsd_m=gsd_m, blocks=blocks, area_km2=area_km2))
             draw = partial(_halve_blocks, level)
@@ -79,16 +82,23 @@ def _store_level(
 ) -> tuple[BlockReader, int]:
     """Store the blocks that hold data. Returns them, and the number of their valid pixels."""
 
-    def encode(key: BlockKey) -> tuple[dict[str, bytes], int]:
+    def encode(key: BlockKey) -> tuple[dict[str, bytes], int, float]:
         bgr, valid = draw(key)
         count = int(np.count_nonzero(valid))
-        return encode_imagery(bgr, valid) if count else {}, count
+        contrast = float(cv2.meanStdDev(bgr, mask=valid.view(np.uint8))[1].max())
+        return encode_imagery(bgr, valid) if count else {}, count, contrast
 
-    counts = {}
-    for key, (parts, count) in workers.map(encode, keys):
+    counts, best_contrast = {}, 0.0
+    for key, (parts, count, contrast) in workers.map(encode, keys):
+        best_contrast = max(best_contrast, contrast)
         for part, content in parts.items():
             archive.write(block_member(number, key, part), content)
             counts[key] = count
+    if number == 0 and best_contrast < _MIN_CONTRAST:
+        raise InputError(
+            "The imagery is blank: it is all one colour, or all masked. Open it in a GIS, check "
+            "its bands and nodata value, and export it again."
+        )
     return BlockReader(archive, number, counts), sum(counts.values())
 
 

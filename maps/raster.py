@@ -61,8 +61,8 @@ class Raster:
             _this_thread.open = lru_cache(_OPEN_FILES_PER_THREAD)(
                 lambda raster: rasterio.open(raster.path)
             )
-        # GDAL only warns of a JPEG that is cut short, and fills the rest with grey.
-        with _plain_errors(self.path), rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=True):
+        # Outside an Env, GDAL prints its errors straight to stderr.
+        with _plain_errors(self.path), rasterio.Env():
             yield _this_thread.open(self)
 
     def to_geodetic(self, x_px: Floats, y_px: Floats) -> tuple[Floats, Floats]:

@@ -25,6 +25,7 @@ _MAX_SIDE_PX = 4096
 _MIN_COVERAGE = 0.5
 _QUIET_COVERAGE = 0.95
 _HEIGHTS_ON_EARTH_M = (-500.0, 9000.0)  # anything else is a nodata value that was not declared
+_MAX_MEDIAN_SLOPE = 2.0  # no ground is that steep nearly everywhere, but a picture is
 _FOOT_M = 0.3048
 
 _log = logging.getLogger(__name__)
@@ -88,16 +89,23 @@ def read_terrain(
 
     margin_px = int(_MARGIN_M / spacing_m)
     _require_coverage(path, known[margin_px : rows - margin_px, margin_px : columns - margin_px])
+    slopes = np.abs(np.diff(samples_m))[known[:, 1:] & known[:, :-1]] / spacing_m
+    if slopes.size and np.median(slopes) > _MAX_MEDIAN_SLOPE:
+        raise _not_heights(path)
     return Terrain(_fill_holes(samples_m, known), grid.west_m, grid.north_m, spacing_m)
+
+
+def _not_heights(path: Path) -> InputError:
+    return InputError(
+        f"{path} looks like a picture, not an elevation model. Give one band of heights, 16-bit "
+        "or floating point, such as a Copernicus DEM or SRTM tile."
+    )
 
 
 def _height_unit_m(raster: Raster) -> float:
     with raster.reading() as dataset:
         if dataset.count > 2 or dataset.dtypes[0] == "uint8":
-            raise InputError(
-                f"{raster.path} looks like a picture, not an elevation model. Give one band of "
-                "heights, 16-bit or floating point, such as a Copernicus DEM or SRTM tile."
-            )
+            raise _not_heights(raster.path)
         unit = (dataset.units[0] or "").lower()
     if unit.startswith(("metre", "meter")) or unit == "m":
         return 1.0
