@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...engines.errors import InputError
-from . import demo, replay, run, simulate
+from . import demo, replay, run, score, simulate
 from . import map as map_commands
 
 BAD_INPUT_STATUS = 2
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.add_typer(map_commands.app, name="map")
 app.command()(replay.replay)
+app.command()(score.score)
 app.command()(simulate.simulate)
 app.command()(run.run)
 

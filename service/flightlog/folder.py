@@ -19,13 +19,18 @@ from .table import Record, number_cell, read_table
 
 FRAMES_NAME = "frames.csv"
 CAMERA_NAME = "camera.json"
+IMAGES_NAME = "frames"
+WRITTEN_COLUMNS = (
+    *("file", "time_s", "lat", "lon", "agl_m", "roll_deg", "pitch_deg", "yaw_deg"),
+    *("height_datum", "gnss_lat", "gnss_lon"),
+)
+WHOLE_COLUMN = "row_end"  # a recording's last: blank where a power cut has shortened the row
 
 LatLon = tuple[float, float]  # WGS 84 degrees
 
 _REQUIRED = ("file", "time_s", "agl_m", "roll_deg", "pitch_deg", "yaw_deg")
 _OPTIONAL = ("lat", "lon", "height_datum", "range_m", "gnss_lat", "gnss_lon")
 _NUMERIC = tuple(name for name in _REQUIRED + _OPTIONAL if name not in ("file", "height_datum"))
-_WRITTEN = "file,time_s,lat,lon,agl_m,roll_deg,pitch_deg,yaw_deg,height_datum,gnss_lat,gnss_lon"
 _MAX_HEIGHT_M = 30_000.0
 _MIN_RANGE_COSINE = math.cos(math.radians(70.0))  # flatter beams say little about the height
 _MAX_FRAME_BYTES = 1 << 30
@@ -94,7 +99,7 @@ def read_flight(path: Path) -> Flight:
     camera = read_camera(find(CAMERA_NAME) or path / CAMERA_NAME)
     rows = tuple(
         _row(record, find(record.text("file")), camera)
-        for record in read_table(frames_path, _REQUIRED, _OPTIONAL, _NUMERIC)
+        for record in read_table(frames_path, _REQUIRED, _OPTIONAL, _NUMERIC, WHOLE_COLUMN)
     )
     if not rows:
         raise InputError(f"{frames_path} lists no frames. Add one row for each image.")
@@ -113,11 +118,11 @@ class FlightWriter:
         require_unused(path)
         self._path = path
         self._count = 0
-        (path / "frames").mkdir(parents=True)
+        (path / IMAGES_NAME).mkdir(parents=True)
         write_camera(path / CAMERA_NAME, camera)
         self._file = (path / FRAMES_NAME).open("x", encoding="utf-8", newline="", buffering=1)
         self._table = csv.writer(self._file, lineterminator="\n")
-        self._table.writerow(_WRITTEN.split(","))
+        self._table.writerow(WRITTEN_COLUMNS)
 
     def __enter__(self) -> "FlightWriter":
         return self
@@ -126,33 +131,39 @@ class FlightWriter:
         self._file.close()
 
     def add(self, observation: Observation, reference: LatLon | None = None) -> None:
-        attitude, height, gnss = observation.attitude, observation.height, observation.gnss
-        self._table.writerow(
-            [
-                self._save(observation.image),
-                number_cell(observation.time_s, 4),
-                *(number_cell(degrees, 9) for degrees in reference or (None, None)),
-                number_cell(height.metres if height else None, 3),
-                number_cell(attitude.roll_deg if attitude else None, 3),
-                number_cell(attitude.pitch_deg if attitude else None, 3),
-                number_cell(attitude.yaw_deg if attitude else None, 3),
-                height.datum.value if height else "",
-                number_cell(gnss.lat_deg if gnss else None, 9),
-                number_cell(gnss.lon_deg if gnss else None, 9),
-            ]
-        )
+        name, data = encode_image(self._count, observation.image)
+        if name:
+            (self._path / name).write_bytes(data)
+        self._table.writerow(row_cells(name, observation, reference))
         self._count += 1
 
-    def _save(self, image: Image | None) -> str:
-        if image is None:
-            return ""
-        if image.dtype == np.uint16:
-            suffix, options = ".png", []
-        else:
-            suffix, options = ".jpg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY]
-        name = f"frames/{self._count:06d}{suffix}"
-        (self._path / name).write_bytes(cv2.imencode(suffix, image, options)[1].tobytes())
-        return name
+
+def row_cells(file: str, observation: Observation, reference: LatLon | None) -> list[str]:
+    """One cell for each of `WRITTEN_COLUMNS`."""
+    attitude, height, gnss = observation.attitude, observation.height, observation.gnss
+    return [
+        file,
+        number_cell(observation.time_s, 4),
+        *(number_cell(degrees, 9) for degrees in reference or (None, None)),
+        number_cell(height.metres if height else None, 3),
+        number_cell(attitude.roll_deg if attitude else None, 3),
+        number_cell(attitude.pitch_deg if attitude else None, 3),
+        number_cell(attitude.yaw_deg if attitude else None, 3),
+        height.datum.value if height else "",
+        number_cell(gnss.lat_deg if gnss else None, 9),
+        number_cell(gnss.lon_deg if gnss else None, 9),
+    ]
+
+
+def encode_image(number: int, image: Image | None) -> tuple[str, bytes]:
+    """The file's name within the folder, and its content. Both are empty without an image."""
+    if image is None:
+        return "", b""
+    if image.dtype == np.uint16:
+        suffix, options = ".png", []
+    else:
+        suffix, options = ".jpg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY]
+    return f"{IMAGES_NAME}/{number:06d}{suffix}", cv2.imencode(suffix, image, options)[1].tobytes()
 
 
 def _decode(data: bytes) -> Image | None:
@@ -178,14 +189,14 @@ def _row(record: Record, path: Path | None, camera: Camera) -> Row:
         path=path,
         size_px=(camera.width_px, camera.height_px),
         time_s=record.number("time_s", 1e11),
-        reference=_position(record, "lat", "lon"),
+        reference=position(record, "lat", "lon"),
         attitude=attitude,
         height=_height(record, attitude),
-        gnss=_position(record, "gnss_lat", "gnss_lon"),
+        gnss=position(record, "gnss_lat", "gnss_lon"),
     )
 
 
-def _position(record: Record, lat_column: str, lon_column: str) -> LatLon | None:
+def position(record: Record, lat_column: str, lon_column: str) -> LatLon | None:
     lat_deg, lon_deg = record.number(lat_column, 90.0), record.number(lon_column, 360.0)
     if lat_deg is None or lon_deg is None or lat_deg == lon_deg == 0:  # 0, 0 is a log's "no fix"
         return None

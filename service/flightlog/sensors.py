@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..localization.camera import ned_from_camera
+from ..localization.camera import angles_deg, ned_from_camera
 from ..localization.records import Attitude, Datum, Height
-from .trajectory import Truth, angles_deg
+from .trajectory import Truth
 from .wander import Wander
 
 _ATTITUDE_CORRELATION_S = 2.0

@@ -62,15 +62,23 @@ class Record:
 
 
 def read_table(
-    path: Path, required: Collection[str], optional: Collection[str], numeric: Collection[str]
+    path: Path,
+    required: Collection[str],
+    optional: Collection[str],
+    numeric: Collection[str],
+    end_column: str,
 ) -> list[Record]:
-    """The rows under the header, without empty rows and comments. Other columns are dropped."""
+    """The rows under the header, without empty rows and comments. Other columns are dropped.
+
+    If the table has `end_column`, rows that leave it blank were cut short, and are dropped too.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB. Split it into shorter flights.")
         # A stray byte in a column that we do not read must not cost the file.
         text = path.read_text(encoding="utf-8-sig", errors="replace")
-        rows = list(_rows(path, text, required, {*required, *optional}))
+        text = text.rstrip("\0")  # a power cut leaves zeros where the last block should be
+        rows = list(_rows(path, text, required, {*required, *optional, end_column}, end_column))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except csv.Error as error:
@@ -89,7 +97,7 @@ def text_cell(text: str) -> str:
 
 
 def _rows(
-    path: Path, text: str, required: Collection[str], known: set[str]
+    path: Path, text: str, required: Collection[str], known: set[str], end_column: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
     lines = io.StringIO(text)
     header_line, delimiter, names = _header(path, text, required, known)
@@ -109,7 +117,8 @@ def _rows(
             raise InputError(f"{path}, line {line}: a quote is never closed. Close or remove it.")
         is_comment = len(cells) > 0 and cells[0].startswith("#") and not any(cells[1:])
         repeats_header = all(_column_name(cell) == name for name, cell in row.items())
-        if any(row.values()) and not is_comment and not repeats_header:
+        is_cut = end_column in names and not row.get(end_column)
+        if any(row.values()) and not (is_comment or repeats_header or is_cut):
             yield line, row
         line = header_line + reader.line_num + 1
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...engines.arrays import Floats
 from ...engines.errors import InputError
-from ..localization.camera import ned_from_camera
+from ..localization.camera import angles_deg, ned_from_camera
 from .folder import LatLon
 from .ground import Ground
 from .raycast import Relief, ground_height_m
@@ -130,15 +130,6 @@ class Trajectory:
         roll_rad, pitch_rad = math.atan2(right, math.hypot(forward, up)), math.atan2(-forward, up)
         body_from_camera = ned_from_camera(0.0, math.radians(self._plan.camera_pitch_deg), 0.0)
         return angles_deg(ned_from_camera(roll_rad, pitch_rad, heading_rad) @ body_from_camera)
-
-
-def angles_deg(rotation: Floats) -> tuple[float, float, float]:
-    """Roll, pitch and yaw: the inverse of `ned_from_camera`."""
-    return (
-        math.degrees(math.atan2(rotation[2, 1], rotation[2, 2])),
-        math.degrees(math.atan2(-rotation[2, 0], math.hypot(rotation[2, 1], rotation[2, 2]))),
-        math.degrees(math.atan2(rotation[1, 0], rotation[0, 0])) % 360.0,
-    )
 
 
 def _rounded(plan: Plan, times_s: Floats, corners_m: Floats) -> Floats:
