@@ -18,6 +18,7 @@ _DEFAULT_FPS = 30.0
 class VideoFile:
     def __init__(self, path: Path, camera: Camera) -> None:
         self.name = str(path)
+        self.fault: str | None = None  # a file that opens has none
         if not path.is_file():
             raise InputError(
                 f"There is no video file {path}. Set camera.source to a video, a device such as "

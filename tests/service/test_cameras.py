@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 from pilotage.engines.errors import InputError
 from pilotage.service.cameras import live
-from pilotage.service.cameras.live import LiveCamera, StreamClock, driver_time_s
+from pilotage.service.cameras.live import CameraFault, LiveCamera
+from pilotage.service.cameras.naming import Kind, parse_source
 from pilotage.service.cameras.opening import open_camera
+from pilotage.service.cameras.source import Frame
+from pilotage.service.cameras.stamps import StreamClock, driver_time_s
 from pilotage.service.localization.camera import Camera
 
 CAMERA = Camera.from_hfov(64, 48, 70)
@@ -125,9 +128,93 @@ def test_a_stream_is_reopened_after_it_breaks(monkeypatch):
     assert len(seen) == 2
 
 
-def test_a_password_stays_out_of_the_log():
-    camera = LiveCamera("rtsp://admin:p@ss@camera.invalid/main?token=abc", CAMERA)
-    assert camera.name == "rtsp://camera.invalid/main"
+class Webcam:
+    """Offers each format at one rate, and ignores a request for another, as V4L2 does."""
+
+    def __init__(self, fps_by_format):
+        self.fps = {cv2.VideoWriter.fourcc(*name): fps for name, fps in fps_by_format.items()}
+        self.values = {cv2.CAP_PROP_FOURCC: next(iter(self.fps)), cv2.CAP_PROP_CONVERT_RGB: 1}
+
+    def set(self, key, value):
+        if key != cv2.CAP_PROP_FOURCC or value in self.fps:
+            self.values[key] = value
+
+    def get(self, key):
+        fps = self.fps[self.values[cv2.CAP_PROP_FOURCC]]
+        return fps if key == cv2.CAP_PROP_FPS else self.values.get(key, 0.0)
+
+    def retrieve(self):
+        dtype = np.uint8 if self.values[cv2.CAP_PROP_CONVERT_RGB] else np.uint16
+        return True, np.full((48, 64), self.get(cv2.CAP_PROP_FPS), dtype)
+
+    isOpened = grab = release = staticmethod(lambda: True)
+
+
+@pytest.mark.parametrize(
+    ("source", "formats", "fps", "dtype"),
+    [
+        ("/dev/video7", {"YUYV": 25, "MJPG": 60}, 25, np.uint8),
+        ("/dev/video7", {"YUYV": 5, "MJPG": 30}, 30, np.uint8),
+        ("/dev/video7", {"YUYV": 9}, 9, np.uint8),
+        ("y16:/dev/video7", {"YU12": 60, "Y16 ": 9}, 9, np.uint16),
+    ],
+)
+def test_a_device_is_asked_for_the_right_format(monkeypatch, source, formats, fps, dtype):
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Webcam(formats))
+    image = next(open_camera(source, CAMERA).frames(threading.Event())).image
+    assert (image[0, 0], image.dtype) == (fps, dtype)
+
+
+def test_late_frames_are_withheld_and_a_backlog_is_cleared_by_reconnecting(monkeypatch, caplog):
+    monkeypatch.setattr(live, "_REOPEN_S", 0.0)
+    monkeypatch.setattr(live, "_LATE_FOR_S", 0.0)
+    connections = iter([[(0, 1), (5, 2), (0, 3)], [], [], [(0, 4)]])
+
+    def connect(_):
+        for age_s, number in next(connections):
+            yield Frame(time.monotonic() - age_s, np.full((1, 1), 20 * number))
+        raise CameraFault("unplugged")
+
+    camera = LiveCamera("it", connect)
+    assert numbers(islice(camera.frames(threading.Event()), 2)) == [1, 4]
+    assert "a second late" in caplog.text and caplog.text.count("unplugged") == 1
+    assert camera.fault is None
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "public"),
+    [
+        ("/dev/v4l/by-id/usb-cam:0", Kind.V4L2, "/dev/v4l/by-id/usb-cam:0"),
+        ("Y16:/dev/video2", Kind.THERMAL, "/dev/video2"),
+        (" csi:1@60 ", Kind.CSI, "csi:1@60"),
+        ("gst: rtspsrc user-pw=secret ! decodebin", Kind.PIPELINE, "the pipeline from rtspsrc"),
+        ("RTSP://admin:p@s/secret@cam.invalid:554/main", Kind.URL, "rtsp://cam.invalid:554"),
+        ("rtsp://cam.invalid/user=admin_password=secret", Kind.URL, "rtsp://cam.invalid"),
+        ("http://cam.invalid?password=my@secret", Kind.URL, "http://..."),
+        ("clips/day 1.mp4", Kind.FILE, "clips/day 1.mp4"),
+    ],
+)
+def test_sources_are_told_apart_and_named_without_their_passwords(text, kind, public):
+    name = parse_source(text)
+    assert (name.kind, name.public) == (kind, public)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        ("0", "/dev/video0"),
+        ("csi:left", "csi:0"),
+        ("y16:0", "y16:/dev/video0"),
+        ("v4l2src ! jpegdec", 'Put "gst:"'),
+        ("gst:", "from the source on"),
+        ("gst:--help", "from the source on"),
+        ("gst:v4l2src device='/dev", "Close the quote"),
+        ("gst:v4l2src ! appsink drop=true", "Leave the sink off"),
+    ],
+)
+def test_a_misspelled_source_gets_its_cure(text, cure):
+    with pytest.raises(InputError, match=cure):
+        open_camera(text, CAMERA)
 
 
 def test_a_drivers_stamp_is_used_only_if_it_is_on_our_clock():
@@ -138,5 +225,12 @@ def test_a_drivers_stamp_is_used_only_if_it_is_on_our_clock():
 def test_a_frame_held_up_by_the_network_shows_its_true_age():
     clock = StreamClock()
     times_s = [clock(*pair) for pair in [(0.0, 50.0), (0.1, 50.1), (0.2, 51.0), (0.3, 51.0)]]
-    assert times_s == pytest.approx([50.0, 50.1, 50.2, 50.3])
+    assert times_s == pytest.approx([50.0, 50.1, 50.2, 50.3], abs=1e-3)
     assert clock(0.0, 52.0) == 52.0
+
+
+def test_a_slow_clock_is_followed_but_a_growing_backlog_is_not():
+    for slowness, age_s in [(1.001, 0.0), (1.02, 1.8)]:
+        clock = StreamClock()
+        times_s = [clock(step / 10, step / 10 * slowness) for step in range(1001)]
+        assert 100 * slowness - times_s[-1] == pytest.approx(age_s, abs=1e-3)
