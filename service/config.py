@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+from .cameras.naming import Kind, parse_source
 from .link.address import parse_address
 from .localization.records import Prior
 from .localization.settings import LocalizerSettings
 
 FORMAT_VERSION = 1
 
-Mode = Literal["shadow", "feed"]
+Mode = Literal["shadow", "feed", "failover"]
 
 
 def is_url(source: str) -> bool:
@@ -35,16 +36,18 @@ class _Section(BaseModel):
 
 
 class CameraSettings(_Section):
-    source: str = Field(min_length=1)  # a V4L2 device, a URL or a video file
+    source: str = Field(min_length=1)  # as `cameras.naming` reads it
     calibration: _Path
     delay_ms: float = Field(default=0, ge=0, le=500)  # from exposure to the frame's time stamp
+    # Further frames are skipped. Positions leave at 10 Hz, so more would only cost power.
+    max_rate_hz: float = Field(default=15, ge=5, le=120)
 
     @field_validator("source")
     @classmethod
     def _locate(cls, source: str, info: ValidationInfo) -> str:
-        if source.isdecimal():
-            raise ValueError(f'Name the device, as in "/dev/video{source}"')
-        return source if is_url(source) else str(_beside_the_file(Path(source), info))
+        if parse_source(source).kind is Kind.FILE:
+            return str(_beside_the_file(Path(source), info))
+        return source
 
 
 class MountSettings(_Section):
@@ -62,12 +65,37 @@ class LinkSettings(_Section):
     system_id: int | None = Field(default=None, ge=1, le=255)  # None takes the first one heard
     # Every position is this old when sent. Neither autopilot can allow for more than 250.
     delay_ms: float = Field(default=200, ge=20, le=250)
+    output: Literal["auto", "odometry", "global_position_sensor", "gps_input"] = "auto"
+    signing_key_file: _Path | None = None  # not the key itself: configurations get shared
 
     @field_validator("address")
     @classmethod
     def _parses(cls, address: str) -> str:
         parse_address(address)
         return address
+
+
+class FailoverSettings(_Section):
+    on_disagreement: Literal["alarm", "switch"] = "alarm"
+    return_after_s: float = Field(default=10, ge=2, le=600)  # of GNSS agreeing without a break
+
+
+class LaunchSettings(_Section):
+    """Where the aircraft stands, for a start without GNSS. Unlike a prior, it is believed."""
+
+    lat_deg: float = Field(ge=-90, le=90)
+    lon_deg: float = Field(ge=-180, le=180)
+    altitude_m: float = Field(ge=-500, le=9000)  # of the ground, above the sea
+    sigma_m: float = Field(default=3, ge=0.1, le=10)
+
+
+class RecorderSettings(_Section):
+    folder: _Path
+    quota_gb: float = Field(default=10, ge=0.01, le=100_000)
+
+    @property
+    def quota_bytes(self) -> int:
+        return round(self.quota_gb * 1e9)
 
 
 class PriorSettings(_Section):
@@ -89,4 +117,7 @@ class Config(_Section):
     mount: MountSettings = MountSettings()
     link: LinkSettings
     localizer: LocalizerSettings = LocalizerSettings()
+    failover: FailoverSettings = FailoverSettings()
+    launch: LaunchSettings | None = None
     prior: PriorSettings | None = None
+    recorder: RecorderSettings | None = None

@@ -22,7 +22,7 @@ _MAX_BYTES = 1 << 20
 _IF_MISSING = {
     "version": f"Put version = {FORMAT_VERSION} on the first line.",
     "mode": 'Above the first section, put mode = "shadow" to publish no position, '
-    'or mode = "feed" to send it to the autopilot.',
+    'mode = "feed" to send it to the autopilot, or mode = "failover" to switch to it too.',
 }
 
 

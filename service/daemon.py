@@ -10,75 +10,105 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from ..engines.arrays import Image
+from ..engines.errors import InputError
 from ..maps.pack import MapPack
 from .cameras.source import Frame, FrameSource
-from .config import Config
+from .config import Config, LaunchSettings
 from .daemon_threads import Newest, Threads
+from .daemon_watch import StuckError, watch
+from .flightlog.flown import Setup
 from .link.owner import Link
 from .link.track import MAX_CARRY_S
 from .localization.acquisition import SearchRequest, SearchResult
 from .localization.camera import Camera
 from .localization.localizer import Localizer
-from .localization.records import Estimate, Observation, Status
+from .localization.records import Estimate, Observation, Prior, Status
+from .recorder import Recorder
+from .systemd import notify
 from .weights import open_models
 
 log = logging.getLogger(__name__)
 
 _IDLE_S = 0.1
-_REVIEW_S = 1.0
-_REPEAT_S = 30.0  # an unchanged state is logged this often
-_STALLED_S = 2.0
+# How long each thread may take over one turn. A search of a whole map is slow by nature.
+_TRACKING_LIMIT_S = 1.0
+_LINK_LIMIT_S = 3.0
+_SEARCH_LIMIT_S = 30.0
+_LAUNCH_PRIOR_M = 100.0
 
 
 class Daemon:
     def __init__(
-        self, config: Config, localizer: Localizer, camera: Camera, source: FrameSource, link: Link
+        self,
+        config: Config,
+        localizer: Localizer,
+        camera: Camera,
+        source: FrameSource,
+        link: Link,
+        recorder: Recorder | None = None,
     ) -> None:
         self._delay_s = config.camera.delay_ms / 1000
+        self._period_s = 1 / config.camera.max_rate_hz
         self._localizer = localizer
         self._size_px = camera.width_px, camera.height_px
         self._source = source
         self._link = link
+        self._recorder = recorder
         self._frames: Newest[Frame] = Newest()
         self._requests: Newest[SearchRequest] = Newest()
         self._results: Newest[SearchResult] = Newest()
         self._searching = False
-        # Written by the tracking thread, and read for the log.
+        # Each is written by one thread, and read by the watch.
         self._estimate = Estimate(None, Status.NONE)
         self._camera_fault: str | None = self._no_frames()
-        self._turned_s = time.monotonic()
+        self._tracked_s = self._searched_s = time.monotonic()
 
     def run(self, stop: threading.Event | None = None) -> None:
-        """Until `stop` is set or the frames end. A crash in any thread is raised here."""
+        """Until `stop` is set or the frames end. Raises any thread's crash, or StuckError."""
         with Threads(stop) as threads:
             threads.start("link", self._link.run)
             threads.start("search", self._search)
             threads.start("tracking", self._track)
             threads.start("camera", self._capture)
-            self._report(threads.stop)
+            try:
+                watch(self, threads.stop)
+            except StuckError:
+                threads.abandon()
+                raise
+            finally:
+                notify("STATUS=Stopping")
 
-    def _report(self, stop: threading.Event) -> None:
-        """Logs a state once it has lasted from one review to the next."""
-        said = before = ""
-        said_s = time.monotonic()
-        while not stop.wait(_REVIEW_S):
-            state, detail = self._state()
-            if said != state == before or time.monotonic() - said_s >= _REPEAT_S:
-                said, said_s = state, time.monotonic()
-                log.info("%s%s", state, detail)
-            before = state
+    def stuck(self) -> str | None:
+        """A missing camera or autopilot is not that: a restart would not bring it back."""
+        turns = (
+            ("the localizer", self._tracked_s, _TRACKING_LIMIT_S),
+            ("the search", self._searched_s, _SEARCH_LIMIT_S),
+            ("the link", self._link.turned_s, _LINK_LIMIT_S),
+        )
+        now_s = time.monotonic()
+        return next((name for name, turned_s, limit_s in turns if now_s - turned_s > limit_s), None)
+
+    def state(self) -> tuple[str, str]:
+        state, detail = self._navigation()
+        fault = self._recorder.fault if self._recorder else None
+        return state, detail + (f"; not recording: {fault}" if fault else "")
 
     def _capture(self, stop: threading.Event) -> None:
+        due_s = -math.inf
         for frame in self._source.frames(stop):
-            self._frames.put(frame)
+            # The slack keeps a camera that runs at the limit from losing frames to jitter.
+            if frame.time_s >= due_s - self._period_s / 4:
+                due_s = max(due_s, frame.time_s - self._period_s / 2) + self._period_s
+                self._frames.put(frame)
         if not stop.is_set():
             log.info("Reached the end of %s", self._source.name)
 
     def _search(self, stop: threading.Event) -> None:
         while not stop.is_set():
+            self._searched_s = time.monotonic()
             if (request := self._requests.take(_IDLE_S)) is not None:
                 self._results.put(self._localizer.search(request))
 
@@ -86,7 +116,7 @@ class Daemon:
         last_frame_s, last_step_s, lag_s = time.monotonic(), -math.inf, 0.0
         while not stop.is_set():
             frame, now_s = self._frames.take(_IDLE_S), time.monotonic()
-            self._turned_s = now_s
+            self._tracked_s = now_s
             if frame is not None:
                 last_frame_s, time_s, image = now_s, frame.time_s, self._checked(frame.image)
                 lag_s = min(now_s - time_s, _IDLE_S)  # silent steps must not outrun a slow camera
@@ -104,10 +134,11 @@ class Daemon:
             self._localizer.adopt(result)
             self._searching = False
         sensors = self._link.sensors(exposure_s)
-        self._estimate = self._localizer.track(
-            Observation(exposure_s, image, sensors.attitude, sensors.height, sensors.gnss)
-        )
+        observation = Observation(exposure_s, image, sensors.attitude, sensors.height, sensors.gnss)
+        self._estimate = self._localizer.track(observation)
         self._link.publish(self._estimate)
+        if self._recorder:
+            self._recorder.add_frame(observation, self._estimate)
         if not self._searching and (request := self._localizer.search_request()) is not None:
             self._searching = True
             self._requests.put(request)
@@ -124,12 +155,9 @@ class Daemon:
     def _no_frames(self) -> str:
         return f"frames from {self._source.name}: check that it is connected and not in use"
 
-    def _state(self) -> tuple[str, str]:
-        """A line for the log: the part that is news when it changes, and the part that is not."""
+    def _navigation(self) -> tuple[str, str]:
         estimate = self._estimate
         waits = [self._link.waiting_for(), self._camera_fault]
-        if time.monotonic() - self._turned_s > _STALLED_S:
-            waits.append("the localizer, which is stuck on a frame")
         if any(waits):
             return "Waiting for " + "; and for ".join(filter(None, waits)), ""
         if estimate.place is None:
@@ -145,9 +173,31 @@ class Daemon:
 def open_daemon(config: Config, camera: Camera, source: FrameSource) -> Iterator[Daemon]:
     """Loads the models and the map. No port is opened until the daemon runs."""
     models = open_models(config.models)
-    with MapPack.open(config.map) as pack:
+    with ExitStack() as stack:
+        pack = stack.enter_context(MapPack.open(config.map))
         pack.require_models(models)
         prior = config.prior.as_prior() if config.prior else None
+        if launch := config.launch:
+            _require_on_map(launch, pack)
+            prior = prior or Prior(launch.lat_deg, launch.lon_deg, _LAUNCH_PRIOR_M)
         localizer = Localizer(pack, camera, models, config.localizer, prior, config.threads)
-        link = Link(config, has_terrain=pack.terrain is not None)
-        yield Daemon(config, localizer, camera, source, link)
+        recorder = None
+        if wish := config.recorder:
+            mount = config.mount
+            setup = Setup(mount.roll_deg, mount.pitch_deg, mount.yaw_deg, config.camera.delay_ms)
+            recorder = Recorder(wish.folder, wish.quota_bytes, camera, setup=setup)
+            stack.enter_context(closing(recorder))
+        tap = recorder.add_mavlink if recorder else None
+        link = Link(config, has_terrain=pack.terrain is not None, tap=tap)
+        yield Daemon(config, localizer, camera, source, link, recorder)
+
+
+def _require_on_map(launch: LaunchSettings, pack: MapPack) -> None:
+    """It catches swapped coordinates, and a launch point left over from another site."""
+    west_m, south_m, east_m, north_m = pack.bounds_m
+    x_m, y_m = pack.frame.to_grid(launch.lat_deg, launch.lon_deg)
+    if not (west_m <= x_m <= east_m and south_m <= y_m <= north_m):
+        raise InputError(
+            f"The launch point {launch.lat_deg}, {launch.lon_deg} is not on the map. Correct "
+            "[launch], or remove it to start on GNSS."
+        )

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 log = logging.getLogger(__name__)
 
-_JOIN_S = 5.0
+_JOIN_S = 2.0
 
 T = TypeVar("T")
 
@@ -53,6 +53,10 @@ class Threads:
         for name, error in self._crashes[:1]:
             log.error("The %s thread failed, so everything has stopped", name)
             raise error
+
+    def abandon(self) -> None:
+        """Waits for none of them, because one is known to hang."""
+        self._threads.clear()
 
     def start(self, name: str, work: Callable[[threading.Event], None]) -> None:
         def guarded() -> None:

@@ -1,14 +1,31 @@
 """`pilotage run`"""
 
+import gc
 import logging
 import os
 import signal
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..daemon_watch import StuckError
+from ..systemd import flight_logging, notify
+
+if TYPE_CHECKING:
+    from ..cameras.source import FrameSource
+
 log = logging.getLogger(__name__)
+
+_ENVIRONMENT = {
+    # The log says once what it waits for. OpenCV and FFmpeg would say it at every retry.
+    "OPENCV_LOG_LEVEL": "SILENT",
+    "OPENCV_FFMPEG_LOGLEVEL": "-8",
+    # The matrices are tiny, and these pools would spin on every core between them.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def run(
@@ -17,28 +34,43 @@ def run(
     ],
 ) -> None:
     """Locate the aircraft from its camera, and publish the position over MAVLink."""
+    serve(config)
+
+
+def serve(path: Path, stand_in: "Callable[[], FrameSource] | None" = None) -> None:
+    """The whole process. `stand_in` takes the place of the configured camera."""
     # Both raise KeyboardInterrupt, even where a shell has told its background jobs to ignore one.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    try:
-        _run(config)
-    except KeyboardInterrupt:
-        log.info("Stopped")
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    with flight_logging():
+        try:
+            _serve(path, stand_in)
+            return
+        except KeyboardInterrupt:
+            log.info("Stopped")
+            return
+        except StuckError as error:
+            log.error("%s", error)
+    os._exit(1)  # an orderly exit would wait for the hung library's own clean-up
 
 
-def _run(path: Path) -> None:
-    # The log says once what it waits for. OpenCV and FFmpeg would say it at every retry.
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-
+def _serve(path: Path, stand_in: "Callable[[], FrameSource] | None") -> None:
+    notify("STATUS=Loading the models and the map")
     from ..config_file import read_config
     from ..flightlog.camera_file import read_camera
 
     config = read_config(path)
     camera = read_camera(config.camera.calibration)
 
+    import cv2
+
     from ..cameras.opening import open_camera
     from ..daemon import open_daemon
 
-    with open_daemon(config, camera, open_camera(config.camera.source, camera)) as daemon:
+    cv2.setNumThreads(config.threads)
+    source = stand_in() if stand_in else open_camera(config.camera.source, camera)
+    with open_daemon(config, camera, source) as daemon:
+        gc.freeze()  # or each full collection would stop the link while it walks the libraries
         daemon.run()

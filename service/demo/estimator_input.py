@@ -1,10 +1,11 @@
-"""What ArduPilot and PX4 make of an ODOMETRY message, with the documented parameters set.
+"""What ArduPilot and PX4 make of each of our outputs, under the parameters that they are given.
 
 It shares no arithmetic with the link, so that a mistake there cannot cancel out here.
 """
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -13,11 +14,10 @@ from pyproj import Geod
 
 from ..link.wire import Firmware, Message
 
-DELAY_S = 0.2  # VISO_DELAY_MS and EKF2_EV_DELAY
-
 _LOCAL_NED, _BODY_FRD, _LOCAL_FRD = 1, 12, 20
 _PX4_EARTH = Geod(a=6_371_000, f=0)
 _PX4_ESTIMATORS = (0, 1, 2, 3)  # unknown, naive, vision, visual-inertial
+_IGNORE_ALTITUDE, _IGNORE_HDOP, _IGNORE_VELOCITY = 1, 2, 8
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,13 @@ class Fused:
 
 
 class EstimatorInput:
-    def __init__(self, firmware: Firmware, min_quality: int = 0) -> None:
+    def __init__(self, firmware: Firmware, parameters: Mapping[str, float]) -> None:
         self.fused: list[Fused] = []
         self.refused: Counter[str] = Counter()
         self.arrivals_s: list[float] = []  # of all that passed the frame check, fused or not
         self._firmware = firmware
-        self._min_quality = min_quality  # VISO_QUAL_MIN
+        self.receiver: Message | None = None  # the latest GPS_INPUT
+        self._parameters = parameters
         self._least_lag_s = math.inf
         self._last_s = -math.inf
         self._fusing = False
@@ -50,6 +51,60 @@ class EstimatorInput:
         return bool(self.arrivals_s) and now_s - self.arrivals_s[-1] < 0.3
 
     def handle(
+        self, message: Message, now_s: float, origin_deg: tuple[float, float] | None
+    ) -> None:
+        on_ardupilot, setting = self._firmware is Firmware.ARDUPILOT, self._parameters.get
+        match message.get_type():
+            case "ODOMETRY" if setting("VISO_TYPE" if on_ardupilot else "EKF2_EV_CTRL") == 1:
+                self._handle_odometry(message, now_s, origin_deg)
+            case "GPS_INPUT" if setting("GPS2_TYPE") == 14 and message.gps_id == 1:
+                self._handle_receiver(message, now_s)
+            case "GLOBAL_POSITION_SENSOR" if setting("EKF2_AGP0_CTRL") == 1 and (
+                0 != message.id == setting("EKF2_AGP0_ID")
+            ):
+                # Stamped on arrival, and believed whatever its flags say.
+                self.arrivals_s.append(now_s)
+                time_s = now_s - self._parameters["EKF2_AGP0_DELAY"] / 1000
+                place = message.lat / 1e7, message.lon / 1e7, math.nan, message.eph
+                self.fused.append(Fused(now_s, time_s, *place, None, 0))
+            case _:
+                self.refused["not enabled"] += 1
+
+    def receiver_passes(self, lat_deg: float, lon_deg: float, above_sea_m: float) -> bool:
+        """ArduPilot's checks of a second receiver before arming, against where the first is."""
+        fix, recent_s = self.receiver, np.diff(self.arrivals_s[-10:])
+        if fix is None or fix.fix_type < 3 or fix.ignore_flags & (_IGNORE_ALTITUDE | _IGNORE_HDOP):
+            return False
+        gap_m = _PX4_EARTH.inv(lon_deg, lat_deg, fix.lon / 1e7, fix.lat / 1e7)[2]
+        return bool(
+            math.hypot(gap_m, fix.alt - above_sea_m) <= 50
+            and len(recent_s)
+            and recent_s.mean() < 0.215
+            and fix.satellites_visible >= 6
+            and fix.hdop <= 2.5
+            and fix.horiz_accuracy <= 5
+            and fix.vert_accuracy <= 7.5
+            and fix.speed_accuracy <= 1
+        )
+
+    def _handle_receiver(self, message: Message, now_s: float) -> None:
+        self.arrivals_s.append(now_s)
+        self.receiver = message
+        if message.fix_type < 3:
+            self.refused["no position"] += 1
+        elif message.time_week:
+            self.refused["would set the clock"] += 1
+        elif now_s - self._last_s <= 0.05:
+            self.refused["too soon"] += 1
+        else:
+            self._last_s = now_s
+            time_s = now_s - (self._parameters["GPS2_DELAY_MS"] or 200) / 1000
+            place = message.lat / 1e7, message.lon / 1e7, math.nan, message.horiz_accuracy
+            ignored = message.ignore_flags & _IGNORE_VELOCITY  # and so fused as zero
+            velocity = (0.0, 0.0) if ignored else (message.vn, message.ve)
+            self.fused.append(Fused(now_s, time_s, *place, velocity, 0))
+
+    def _handle_odometry(
         self, message: Message, now_s: float, origin_deg: tuple[float, float] | None
     ) -> None:
         on_ardupilot = self._firmware is Firmware.ARDUPILOT
@@ -64,7 +119,8 @@ class EstimatorInput:
         self.fused.append(
             Fused(
                 now_s,
-                time_s - DELAY_S,
+                time_s
+                - self._parameters["VISO_DELAY_MS" if on_ardupilot else "EKF2_EV_DELAY"] / 1e3,
                 *locate(origin_deg, message.x, message.y),
                 message.z,
                 math.sqrt((message.pose_covariance[0] + message.pose_covariance[6]) / 2),
@@ -86,7 +142,7 @@ class EstimatorInput:
         variances = [message.pose_covariance[entry] for entry in (0, 6, 11, 15, 18, 20)]
         if not math.isnan(variances[0]) and math.isnan(sum(variances)):
             return "bad covariance"
-        if message.quality < self._min_quality:
+        if message.quality < self._parameters["VISO_QUAL_MIN"]:
             return "low quality"
         if math.isnan(message.x + message.y + message.z):
             return "no position"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engines.arrays import Floats
+from ...engines.arrays import Floats, Mask
 from ...maps.geodesy import MapFrame
 from ..flightlog.trajectory import Truth
 from .estimator_input import Fused
@@ -14,6 +14,10 @@ from .estimator_input import Fused
 # A position is wrong when it is beyond both.
 _WRONG_M = 5.0
 _WRONG_SIGMAS = 4.0
+
+
+def is_wrong(errors_m: Floats, sigmas_m: Floats) -> Mask:
+    return ~((errors_m <= _WRONG_M) | (errors_m <= _WRONG_SIGMAS * sigmas_m))
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,7 @@ class Score:
 
     @property
     def wrong(self) -> int:
-        right = (self.errors_m <= _WRONG_M) | (self.errors_m <= _WRONG_SIGMAS * self.sigmas_m)
-        return int(np.count_nonzero(~right))
+        return int(np.count_nonzero(is_wrong(self.errors_m, self.sigmas_m)))
 
     def figures(self) -> dict[str, str]:
         # To the end of the flight, so that a feed that stops early cannot look steady.

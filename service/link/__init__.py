@@ -1,1 +1,1 @@
-"""The MAVLink link to the autopilot. Only `transport` and `owner` touch a port or a clock."""
+"""The MAVLink link to the autopilot. Only `transport` and `owner` touch a port."""

@@ -37,9 +37,9 @@ class Odometry:
             pose_covariance[entry] = _ECHO_VARIANCE
 
         body_m_s, velocity_covariance = list(_UNKNOWN), list(_NO_COVARIANCE)
-        if velocity is not None:
-            # ArduPilot fuses all three axes or none, and zero would fight every climb. Its own
-            # sink rate is the one value that changes nothing.
+        if velocity is not None and aircraft.down_m_s is not None:
+            # Older ArduPilots fuse all three axes whatever EK3_SRC2_VELZ says. Zero would fight
+            # every climb, and the EKF's own rate would confirm its own error.
             ned_m_s = velocity.north_m_s, velocity.east_m_s, aircraft.down_m_s
             body_m_s = (matrix_of(aircraft.ned_from_body).T @ ned_m_s).tolist()
             for entry in (_XX, _YY, _ZZ):

@@ -3,31 +3,47 @@
 import select
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 from ..config import Config
 from ..localization.records import Estimate
 from .address import parse_address
 from .session import PERIOD_S, SILENCE_S, Session
+from .signing import read_key
 from .telemetry import Sensors
 from .transport import Transport, UdpPort, open_transport
 
-_REOPEN_S = 0.5
+_REOPEN_S = 0.25
+_MAX_LATE_S = 0.1  # past this, a packet that we were held up with no longer has its stated age
 _ATTITUDE_WAIT_S = 0.06  # a frame can overtake the attitude that was measured with it
 
 
 class Link:
     """`run` is the owner thread's. The other methods are for any thread."""
 
-    def __init__(self, config: Config, *, has_terrain: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        has_terrain: bool,
+        tap: Callable[[bytes], None] | None = None,
+        listening: bool = False,
+    ) -> None:
+        self.turned_s = time.monotonic()  # when the owner thread last went round
         self._settings = config.link
-        self._session = Session(config, has_terrain=has_terrain)
+        key_file = config.link.signing_key_file
+        key = read_key(key_file) if key_file else None
+        self._session = Session(
+            config, has_terrain=has_terrain, key=key, tap=tap, listening=listening
+        )
         self._news = threading.Condition()  # guards the session
         self._fault: str | None = None
 
     def run(self, stop: threading.Event) -> None:
         address = parse_address(self._settings.address)
         while not stop.is_set():
+            self.turned_s = time.monotonic()
             try:
                 with closing(open_transport(address, self._settings.baud)) as transport:
                     self._converse(transport, stop)
@@ -35,6 +51,12 @@ class Link:
             except OSError as error:
                 self._fault = error.strerror or str(error)
                 stop.wait(_REOPEN_S)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        """Holds the owner thread up, so be brief."""
+        with self._news:
+            yield self._session
 
     def publish(self, estimate: Estimate) -> None:
         with self._news:
@@ -65,6 +87,7 @@ class Link:
                     if isinstance(transport, UdpPort):
                         transport.answer_last_sender()
                     self._news.notify_all()
-                packets = self._session.tick(time.monotonic())
-            for packet in packets:
-                transport.write(packet)
+                self.turned_s = time.monotonic()
+                packets = self._session.tick(self.turned_s)
+            if packets and time.monotonic() - self.turned_s < _MAX_LATE_S:
+                transport.write(b"".join(packets))

@@ -15,10 +15,12 @@ def matrix_of(quaternion: Floats | Sequence[float]) -> Floats:
     return np.asarray(np.eye(3) + 2 * w * cross + 2 * cross @ cross)
 
 
-def euler_rad(rotation: Floats) -> tuple[float, float, float]:
-    """Roll, pitch and yaw: the inverse of `ned_from_camera`."""
+def quaternion_of(roll_rad: float, pitch_rad: float, yaw_rad: float) -> tuple[float, ...]:
+    halves = roll_rad / 2, pitch_rad / 2, yaw_rad / 2
+    (sr, sp, sy), (cr, cp, cy) = map(math.sin, halves), map(math.cos, halves)
     return (
-        math.atan2(rotation[2, 1], rotation[2, 2]),
-        math.atan2(-rotation[2, 0], math.hypot(rotation[2, 1], rotation[2, 2])),
-        math.atan2(rotation[1, 0], rotation[0, 0]),
+        cr * cp * cy + sr * sp * sy,
+        sr * cp * cy - cr * sp * sy,
+        cr * sp * cy + sr * cp * sy,
+        cr * cp * sy - sr * sp * cy,
     )

@@ -2,15 +2,12 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from ..config import Config
 from ..localization.records import Estimate
-from .announcer import Announcer
-from .odometry import Odometry
-from .requests import Requests
-from .telemetry import Sensors, Telemetry
-from .track import Track
+from .autopilot import Autopilot, Guidance
+from .telemetry import Sensors
 from .wire import Firmware, Message, Wire, mavlink
 
 log = logging.getLogger(__name__)
@@ -18,57 +15,58 @@ log = logging.getLogger(__name__)
 PERIOD_S = 0.1
 SILENCE_S = 3.0  # without a word from the autopilot, it is gone
 _HEARTBEAT_TICKS = 10
-_TIMESYNC_TICKS = 3
-_MIN_SPACING_S = 0.03  # ArduPilot drops samples under 20 ms apart
+_CALLING_TICKS = 3  # a UDP peer cannot speak until it has heard us
+_MIN_SPACING_S = 0.06  # ArduPilot skips a receiver's samples that are 50 ms apart
 _USUAL_SYSTEM_ID = 1
 _FIRMWARES = {firmware.value: firmware for firmware in Firmware}
 
 
-@dataclass
-class _Autopilot:
-    """All that is forgotten when the autopilot reboots or falls silent."""
-
-    firmware: Firmware
-    component_id: int
-    telemetry: Telemetry
-    requests: Requests
-    odometry: Odometry
-    heard_s: float
-
-
 class Session:
-    def __init__(self, config: Config, *, has_terrain: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        has_terrain: bool,
+        key: bytes | None = None,
+        tap: Callable[[bytes], None] | None = None,
+        listening: bool = False,
+    ) -> None:
+        """`tap` gets each packet of either direction. A `listening` session only asks and reads."""
         self.next_tick_s = -math.inf
+        self.autopilot: Autopilot | None = None  # kept through a silence
         self._config = config
         self._has_terrain = has_terrain
+        self._listening = listening
         # Kept for good once heard, so that a silence cannot hand us to another aircraft.
         self._system_id = config.link.system_id
         self._strangers: set[int] = set()
-        self._wire = Wire(self._system_id or _USUAL_SYSTEM_ID, mavlink.MAV_COMP_ID_ONBOARD_COMPUTER)
-        self._autopilot: _Autopilot | None = None
-        self._track = Track(config.localizer.max_sigma_m)
-        self._announcer = Announcer(config.mode)
+        identity = self._system_id or _USUAL_SYSTEM_ID, mavlink.MAV_COMP_ID_ONBOARD_COMPUTER
+        self.wire = Wire(*identity, key=key, tap=tap)
+        self._guidance = Guidance(config)
+        self._heard_s: float | None = None
         self._ticks = 0
 
     def receive(self, data: bytes, now_s: float) -> bool:
         """Returns whether any of it came from our autopilot."""
-        self._forget_if_silent(now_s)  # there are no ticks while the port is closed
+        self._notice_silence(now_s)  # there are no ticks while the port is closed
         heard = False
-        for message in self._wire.decode(data):
+        for message in self.wire.decode(data):
             if message.get_type() == "HEARTBEAT":
                 self._handle_heartbeat(message, now_s)
-            autopilot = self._autopilot
+            autopilot = self.autopilot
             if autopilot is None or message.get_srcSystem() != self._system_id:
                 continue
-            if message.get_srcComponent() != autopilot.component_id:
-                autopilot.telemetry.handle_peripheral(message, now_s)
-            else:
-                if autopilot.telemetry.shows_reboot(message):
-                    log.warning("The autopilot has rebooted")
-                    autopilot = self._meet(autopilot.firmware, message, now_s)
-                autopilot.heard_s, heard = now_s, True
-                autopilot.telemetry.handle(message, now_s)
-            autopilot.requests.count(message)
+            if message.get_srcComponent() != autopilot.target[1]:
+                autopilot.handle_peripheral(message, now_s)
+                continue
+            if self._heard_s is None:
+                log.info("The autopilot is back")
+                autopilot.resume(now_s)
+            if autopilot.telemetry.shows_reboot(message):
+                log.warning("The autopilot has rebooted")
+                autopilot = self._meet(autopilot.firmware, message, now_s)
+            self._heard_s, heard = now_s, True
+            autopilot.handle(message, now_s)
         return heard
 
     def tick(self, now_s: float) -> list[bytes]:
@@ -79,48 +77,53 @@ class Session:
         self.next_tick_s += PERIOD_S
         if self.next_tick_s < now_s + _MIN_SPACING_S:
             self.next_tick_s = now_s + PERIOD_S
-        self._forget_if_silent(now_s)
+        self._notice_silence(now_s)
 
-        messages = self._converse(self._autopilot, now_s) if self._autopilot else []
-        if self._ticks % _HEARTBEAT_TICKS == 0:
+        messages = []
+        if autopilot := self._present():
+            messages = autopilot.ask(now_s) if self._listening else autopilot.converse(now_s)
+        if self._ticks % (_HEARTBEAT_TICKS if autopilot else _CALLING_TICKS) == 0:
             messages.append(_heartbeat())
         self._ticks += 1
-        return [self._wire.encode(message) for message in messages]
+        return [self.wire.encode(message) for message in messages]
 
     def publish(self, estimate: Estimate) -> None:
-        self._track.add(estimate)
-        self._announcer.add(estimate)
+        self._guidance.add(estimate)
 
     def sensors(self, time_s: float) -> Sensors:
-        return self._autopilot.telemetry.sensors(time_s) if self._autopilot else Sensors()
+        autopilot = self._present()
+        return autopilot.sensors(time_s) if autopilot else Sensors()
 
     def reaches(self, time_s: float) -> bool:
-        return self._autopilot is None or self._autopilot.telemetry.reaches(time_s)
+        autopilot = self._present()
+        return autopilot is None or autopilot.telemetry.reaches(time_s)
 
     def waiting_for(self, now_s: float) -> str | None:
-        if self._autopilot is None:
-            advice = "check the cable and the port's protocol"
-            if self._strangers:
-                advice = f"only system {min(self._strangers)} was heard, so check link.system_id"
-            elif self._wire.bad_bytes:
-                advice = "what arrives is not MAVLink, so check link.baud and the port's protocol"
-            return f"an ArduPilot or PX4 heartbeat on {self._config.link.address}: {advice}"
-        telemetry = self._autopilot.telemetry
-        if lack := telemetry.lacks(now_s - self._config.link.delay_ms / 1000):
-            return lack
-        if self._config.mode == "feed" and telemetry.origin is None:
-            return "the autopilot's origin: let GNSS get a fix, or set it from the ground station"
-        return None
+        if autopilot := self._present():
+            return autopilot.waiting_for(now_s)
+        advice = "check the cable and the port's protocol"
+        if self._strangers:
+            advice = f"only system {min(self._strangers)} was heard, so check link.system_id"
+        elif self.wire.bad_signatures:
+            advice = "what arrives is not signed with our key, so check link.signing_key_file"
+        elif self.wire.bad_bytes:
+            advice = "what arrives is not MAVLink, so check link.baud and the port's protocol"
+        return f"an ArduPilot or PX4 heartbeat on {self._config.link.address}: {advice}"
 
-    def _forget_if_silent(self, now_s: float) -> None:
-        if self._autopilot and now_s - self._autopilot.heard_s > SILENCE_S:
+    def _present(self) -> Autopilot | None:
+        return None if self._heard_s is None else self.autopilot
+
+    def _notice_silence(self, now_s: float) -> None:
+        if self._heard_s is not None and now_s - self._heard_s > SILENCE_S:
             log.warning("The autopilot has been silent for %.0f s", SILENCE_S)
-            self._autopilot = None
+            self._heard_s = None
+            self.wire.start_over()
 
     def _handle_heartbeat(self, message: Message, now_s: float) -> None:
         firmware, system_id = _FIRMWARES.get(message.autopilot), message.get_srcSystem()
         if firmware is None or message.type == mavlink.MAV_TYPE_GCS:
             return
+        known = self.autopilot
         if self._system_id not in (None, system_id):
             if system_id not in self._strangers:
                 log.warning(
@@ -129,46 +132,20 @@ class Session:
                     system_id,
                 )
             self._strangers.add(system_id)
-        elif self._autopilot is None:
+        elif known is None or (
+            known.firmware is not firmware and message.get_srcComponent() == known.target[1]
+        ):
             log.info("Found %s as system %d", firmware, system_id)
             self._meet(firmware, message, now_s)
 
-    def _meet(self, firmware: Firmware, message: Message, now_s: float) -> _Autopilot:
-        system_id, component_id = message.get_srcSystem(), message.get_srcComponent()
-        self._system_id = system_id
-        self._wire.speak_as(system_id)
-        self._announcer.start_over()
-        mount = self._config.mount
-        self._autopilot = _Autopilot(
-            firmware,
-            component_id,
-            Telemetry(firmware, mount, has_terrain=self._has_terrain),
-            Requests(system_id, component_id, gimbal=mount.type == "gimbal"),
-            Odometry(firmware),
-            now_s,
+    def _meet(self, firmware: Firmware, message: Message, now_s: float) -> Autopilot:
+        target = message.get_srcSystem(), message.get_srcComponent()
+        self._system_id, self._heard_s = target[0], now_s
+        self.wire.speak_as(target[0])
+        self.autopilot = Autopilot(
+            self._config, firmware, target, self._guidance, now_s, has_terrain=self._has_terrain
         )
-        return self._autopilot
-
-    def _converse(self, autopilot: _Autopilot, now_s: float) -> list[Message]:
-        telemetry, messages, obstacle = autopilot.telemetry, [], None
-        # First, while the port is idle: behind a position it would measure the queue.
-        if self._ticks % _TIMESYNC_TICKS == 0:
-            messages.append(telemetry.clock.request(now_s))
-
-        moment_s = now_s - self._config.link.delay_ms / 1000
-        position = self._track.at(moment_s)
-        if self._config.mode == "feed":
-            aircraft = telemetry.aircraft(moment_s)
-            if position and aircraft:
-                messages.append(autopilot.odometry.position(now_s, position, aircraft))
-            elif keep_alive := autopilot.odometry.no_position(now_s):
-                messages.append(keep_alive)
-            if position and not aircraft:
-                obstacle = "no telemetry" if telemetry.origin else "no EKF origin"
-
-        has_origin, has_home = telemetry.origin is not None, telemetry.knows_takeoff
-        messages += autopilot.requests.due(now_s, has_origin=has_origin, has_home=has_home)
-        return messages + self._announcer.due(now_s, position, obstacle)
+        return self.autopilot
 
 
 def _heartbeat() -> Message:

@@ -123,3 +123,12 @@ def ned_from_camera(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Floats
             [-sp, cp * sr, cp * cr],
         ]
     )
+
+
+def angles_deg(rotation: Floats) -> tuple[float, float, float]:
+    """Roll, pitch and yaw: the inverse of `ned_from_camera`."""
+    return (
+        math.degrees(math.atan2(rotation[2, 1], rotation[2, 2])),
+        math.degrees(math.atan2(-rotation[2, 0], math.hypot(rotation[2, 1], rotation[2, 2]))),
+        math.degrees(math.atan2(rotation[1, 0], rotation[0, 0])) % 360.0,
+    )

@@ -31,7 +31,7 @@ def test_paths_are_relative_to_the_file(tmp_path):
     assert config.map == tmp_path / "site.pack"
     assert config.camera.calibration == tmp_path / "lens/camera.json"
     assert config.camera.source == str(tmp_path / "clip.mp4")
-    for source in ("/dev/video2", "rtsp://camera.invalid/main"):
+    for source in ("/dev/video2", "rtsp://camera.invalid/main", "csi:0", "gst:v4l2src ! jpegdec"):
         assert read(tmp_path, TEXT.replace("clip.mp4", source)).camera.source == source
 
 
@@ -66,6 +66,10 @@ def test_the_manuals_example_is_valid(tmp_path):
         (TEXT + "delay_ms = 0.2", "link.delay_ms is 0.2"),
         (TEXT + "[mount]\nroll_deg = nan", "mount.roll_deg is nan"),
         (TEXT + "[prior]\nlat_deg = 47\nlon_deg = 8", "'radius_m' in [prior] is missing"),
+        (TEXT + 'output = "GPS_INPUT"', 'Did you mean "gps_input"?'),
+        (TEXT + "[launch]\nlat_deg = 47\nlon_deg = 8", "'altitude_m' in [launch] is missing"),
+        (TEXT + '[recorder]\nfolder = "f"\nquota = 2', "'quota_gb' in [recorder]?"),
+        (TEXT.replace("clip.mp4", "v4l2src ! jpegdec"), 'Put "gst:" in front'),
         ('mount = "fixed"\n' + TEXT, "Put [mount] on a line"),
         (TEXT.encode("utf-16"), "Save it as UTF-8"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),

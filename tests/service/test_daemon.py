@@ -13,10 +13,11 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
+from pilotage.engines.errors import InputError
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import MapFrame, distance_m
 from pilotage.maps.synthetic import ORIGIN_LAT_DEG, ORIGIN_LON_DEG, Season, World, write_geotiff
-from pilotage.service import daemon
+from pilotage.service import daemon, daemon_watch
 from pilotage.service.cameras.source import Frame
 from pilotage.service.config import Config
 from pilotage.service.daemon_threads import Newest, Threads
@@ -92,6 +93,10 @@ class Script:
     def run(self, stop):
         stop.wait()
 
+    @property
+    def turned_s(self):
+        return time.monotonic()
+
     def sensors(self, time_s):
         return Sensors()
 
@@ -133,7 +138,7 @@ def test_tracking_goes_on_during_a_search_and_then_adopts_it():
 
 
 def test_a_wrong_sized_frame_and_a_silence_reach_the_localizer_as_no_image(caplog, monkeypatch):
-    monkeypatch.setattr(daemon, "_REVIEW_S", 0.02)
+    monkeypatch.setattr(daemon_watch, "_REVIEW_S", 0.02)
     with caplog.at_level(logging.INFO), Script().running() as script:
         wait_until(lambda: script.show((100, 200)) and "the script gives 200x100" in caplog.text)
         assert all(seen.image is None for seen in script.observations)
@@ -157,6 +162,34 @@ def test_a_crash_in_any_thread_ends_the_daemon(part):
     with pytest.raises(ZeroDivisionError):
         script.daemon().run()
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("part", ["track", "search"])
+def test_a_hung_thread_starves_the_watchdog_and_then_ends_the_daemon(part, monkeypatch):
+    notes, script, released = [], Script(), threading.Event()
+    monkeypatch.setattr(daemon_watch, "notify", lambda *lines: notes.append(lines))
+    monkeypatch.setattr(daemon_watch, "_REVIEW_S", 0.02)
+    monkeypatch.setattr(daemon, "_SEARCH_LIMIT_S", 1.0)
+    setattr(script, part, lambda _: released.wait(DEADLINE_S) and Estimate(None, Status.NONE))
+    with pytest.raises(daemon_watch.StuckError, match="search" if part == "search" else "localiz"):
+        script.daemon().run()
+    released.set()
+    assert (notes[0], notes[1][1]) == (("READY=1",), "WATCHDOG=1")
+    assert all(len(note) == 1 and "is stuck" in note[0] for note in notes[-10:])
+
+
+@pytest.mark.parametrize(
+    ("camera_hz", "kept_hz"), [(10, 10), (15, 15), (25, 15), (30, 15), (60, 15)]
+)
+def test_frames_beyond_the_rate_limit_are_skipped(camera_hz, kept_hz, monkeypatch):
+    kept, script = [], Script()
+    jitter_s = np.random.default_rng(0).uniform(-0.004, 0.004, 10 * camera_hz)
+    script.frames = lambda _: (Frame(i / camera_hz + s, None) for i, s in enumerate(jitter_s))
+    monkeypatch.setattr(
+        Newest, "put", lambda _, item: isinstance(item, Frame) and kept.append(item)
+    )
+    script.daemon().run()
+    assert len(kept) == pytest.approx(10 * kept_hz, abs=2)
 
 
 @pytest.fixture(scope="module")
@@ -217,3 +250,16 @@ def test_run_ends_by_itself(site, video, status, said):
     with pilotage_run(site, Firmware.ARDUPILOT, video) as (process, _):
         log = process.communicate(timeout=DEADLINE_S)[1]
     assert (process.returncode, said in log, "Traceback" in log) == (status, True, False), log
+
+
+def test_a_launch_point_off_the_map_is_refused(site):
+    swapped = {"lat_deg": ORIGIN_LON_DEG, "lon_deg": ORIGIN_LAT_DEG, "altitude_m": 400}
+    camera, link = {"source": "/dev/video0", "calibration": "c"}, {"address": "/dev/x"}
+    config = Config(
+        version=1, mode="feed", map=site / "site.pack", camera=camera, link=link, launch=swapped
+    )
+    with (
+        pytest.raises(InputError, match="not on the map"),
+        daemon.open_daemon(config, CAMERA, None),
+    ):
+        pass

@@ -1,10 +1,8 @@
 """The link's thread over real ports. Each test waits for a condition, and none measures time."""
 
-import os
 import socket
 import threading
 import time
-import tty
 from contextlib import closing, contextmanager, suppress
 
 import pytest
@@ -12,43 +10,26 @@ from pilotage.service.config import Config
 from pilotage.service.daemon_threads import Threads
 from pilotage.service.demo.autopilot import Readings, SimulatedAutopilot
 from pilotage.service.link.owner import Link
+from pilotage.service.link.parameters import Output
+from pilotage.service.link.probe import probe
 from pilotage.service.link.telemetry import Origin
 from pilotage.service.link.transport import TcpStream, UdpPort
 from pilotage.service.link.wire import Firmware
 from pilotage.service.localization.records import Estimate, Place, Status, Velocity
 
+from .link_rig import Terminal
+
 DEADLINE_S = 60
 
 
-class Terminal:
-    """The far end of a serial cable, which can be plugged in again under the same name."""
-
-    def __init__(self, name):
-        self._master, self._slave = os.openpty()
-        tty.setraw(self._slave)
-        self._name = name
-        name.symlink_to(os.ttyname(self._slave))
-
-    def fileno(self):
-        return self._master
-
-    def read(self):
-        return os.read(self._master, 4096)
-
-    def write(self, data):
-        os.write(self._master, data)
-
-    def close(self):
-        self._name.unlink()
-        os.close(self._master)
-        os.close(self._slave)
+def config_for(address):
+    camera = {"source": "/dev/video0", "calibration": "camera.json"}
+    return Config(version=1, mode="feed", map="map", camera=camera, link={"address": address})
 
 
 @contextmanager
 def running(address):
-    camera = {"source": "/dev/video0", "calibration": "camera.json"}
-    config = Config(version=1, mode="feed", map="map", camera=camera, link={"address": address})
-    link = Link(config, has_terrain=False)
+    link = Link(config_for(address), has_terrain=False)
     with Threads() as threads:
         threads.start("link", link.run)
         yield link
@@ -115,3 +96,20 @@ def test_serial_waits_for_the_device_and_reopens_it(tmp_path):
         wait_until(lambda: "No such file" in link.waiting_for())
         for _ in range(2):
             feed_through(link, Terminal(tmp_path / "tty"))
+
+
+def test_the_probe_describes_the_autopilot_and_tells_it_nothing():
+    parked = Readings(0, 0, 90, 0, gnss=Place(47.1, 8.2, 1.0), flying=False)
+    autopilot = SimulatedAutopilot(Firmware.PX4, lambda _: parked, None, time.monotonic() - 9)
+    autopilot.parameters["EKF2_HGT_REF"] = 1
+    with closing(UdpPort("127.0.0.1", 0, listen=True)) as port, Threads() as threads:
+        config = config_for(f"udpout:127.0.0.1:{port.port}")
+        assert "heartbeat" in probe(config, timeout_s=0.3).waiting_for
+        threads.start("autopilot", lambda stop: autopilot.serve(port, stop))
+        found = probe(config, timeout_s=DEADLINE_S, measure_s=1)
+    assert (found.firmware, found.version, found.armed) == (Firmware.PX4, (1, 18, 0), False)
+    assert found.output is Output.GLOBAL_POSITION_SENSOR
+    assert [fault.parameter.name for fault in found.faults] == ["EKF2_HGT_REF"]
+    assert 20 < found.rates_hz["ATTITUDE_QUATERNION"] < 60
+    assert found.gnss.lat_deg == pytest.approx(47.1)
+    assert (autopilot.texts, autopilot.estimator.arrivals_s) == ([], [])

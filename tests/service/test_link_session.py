@@ -5,105 +5,52 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pilotage.maps.geodesy import distance_m
-from pilotage.service.config import Config
-from pilotage.service.demo.autopilot import Readings, SimulatedAutopilot
 from pilotage.service.demo.estimator_input import EstimatorInput
-from pilotage.service.link.session import Session
+from pilotage.service.link.parameters import Output
 from pilotage.service.link.telemetry import Origin
 from pilotage.service.link.wire import Firmware, Wire, mavlink
 from pilotage.service.localization.records import (
     Datum,
-    Estimate,
     GnssAgreement,
     Place,
-    Reason,
     Status,
-    Velocity,
 )
-from pyproj import Geod
 
-ORIGIN = Origin(-35.3, 149.1, 584.0)
-STEP_S = 0.005
-START_S = 1000.0
+from .link_rig import ORIGIN, START_S, STEP_S, Rig, fix, lost, readings
+
 both = pytest.mark.parametrize("firmware", list(Firmware))
+every_output = pytest.mark.parametrize(
+    ("firmware", "takes"),
+    [
+        (Firmware.ARDUPILOT, Output.ODOMETRY),
+        (Firmware.ARDUPILOT, Output.GPS_INPUT),
+        (Firmware.PX4, Output.ODOMETRY),
+        (Firmware.PX4, Output.GLOBAL_POSITION_SENSOR),
+    ],
+)
 
 
-def truth_deg(time_s):
-    """North-east at 20 m/s, 5 km from the origin."""
-    lon, lat, _ = Geod(ellps="WGS84").fwd(149.1, -35.3, 45, 5000 + 20 * (time_s - START_S))
-    return lat, lon
-
-
-def fix(time_s, **changes):
-    velocity = Velocity(20 / math.sqrt(2), 20 / math.sqrt(2), 0.3)
-    estimate = Estimate(time_s, Status.FIX, Place(*truth_deg(time_s), 3.0), 9 * np.eye(2), velocity)
-    return replace(estimate, **changes)
-
-
-def lost(time_s):
-    return Estimate(time_s, Status.NONE, reason=Reason.NO_TEXTURE)
-
-
-def readings(time_s):
-    return Readings(10.0, -20.0, 40 * (time_s - START_S) % 360, 100.0, down_m_s=-2.0)
-
-
-class Rig:
-    def __init__(self, firmware=Firmware.ARDUPILOT, mode="feed", origin=ORIGIN, **link):
-        camera = {"source": "/dev/video0", "calibration": "camera.json"}
-        link = {"address": "/dev/ttyTHS1", **link}
-        config = Config(version=1, mode=mode, map="map", camera=camera, link=link)
-        self.now_s = START_S
-        self.session = Session(config, has_terrain=False)
-        self.autopilot = SimulatedAutopilot(firmware, readings, origin, START_S - 60, system_id=7)
-        self.connected = True
-        self.sent = []
-        self._tap = Wire(0, 0)
-        self._down, self._up = [], []
-
-    @property
-    def fused(self):
-        return self.autopilot.estimator.fused
-
-    def odometry(self):
-        return [message for message in self.sent if message.get_type() == "ODOMETRY"]
-
-    def run(self, seconds, estimate=None, period_s=0.07, latency_s=0.08):
-        """Packets take one step each way."""
-        for step in range(round(seconds / STEP_S)):
-            self.now_s += STEP_S
-            down, up = (self._down, self._up) if self.connected else ([], [])
-            self.session.receive(b"".join(down), self.now_s)
-            if estimate and step % round(period_s / STEP_S) == 0:
-                self.session.publish(estimate(self.now_s - latency_s))
-            self._down = self.autopilot.receive(b"".join(up), self.now_s)
-            self._down += self.autopilot.tick(self.now_s)
-            self._up = self.session.tick(self.now_s)
-            self.sent += self._tap.decode(b"".join(self._up))
-        return self
-
-    def errors_m(self):
-        return [distance_m(f.lat_deg, f.lon_deg, *truth_deg(f.time_s - STEP_S)) for f in self.fused]
-
-
-@both
+@every_output
 @pytest.mark.parametrize(("period_s", "latency_s"), [(0.035, 0.03), (0.07, 0.15), (0.3, 0.3)])
 def test_positions_arrive_at_10_hz_and_one_age_whatever_inference_does(
-    firmware, period_s, latency_s
+    firmware, takes, period_s, latency_s
 ):
-    rig = Rig(firmware).run(4, fix, period_s, latency_s)
+    rig = Rig(firmware, takes=takes).run(5, fix, period_s, latency_s)
     assert len(rig.fused) > 30
     assert np.diff([f.arrival_s for f in rig.fused]) == pytest.approx(0.1, abs=1.1 * STEP_S)
     assert max(rig.errors_m()) < 0.05
-    assert [f.down_m for f in rig.fused] == pytest.approx([-100.0] * len(rig.fused), abs=0.01)
+    if takes is Output.ODOMETRY:
+        downs_m = [-readings(f.time_s).above_home_m for f in rig.fused]
+        assert [f.down_m for f in rig.fused] == pytest.approx(downs_m, abs=0.05)
     assert min(f.sigma_m for f in rig.fused) >= 3.0
 
 
 def test_ardupilot_recovers_the_velocity_from_a_tilted_turning_body():
+    """It climbs at 2 m/s while its EKF claims 7, which must not come back to it."""
     rig = Rig().run(3, fix)
     for fused in rig.fused[-10:]:
-        assert fused.velocity_ned_m_s == pytest.approx((14.142, 14.142, -2.0), abs=0.01)
+        assert fused.velocity_ned_m_s[:2] == pytest.approx((14.142, 14.142), abs=0.01)
+        assert fused.velocity_ned_m_s[2] == pytest.approx(-2.0, rel=0.1)
     rig.run(2, lambda time_s: fix(time_s, velocity=None))
     assert [fused.velocity_ned_m_s for fused in rig.fused[-10:]] == [None] * 10
     assert rig.fused[-1].arrival_s > rig.now_s - 0.11
@@ -151,7 +98,7 @@ def test_the_feed_stops_at_once_without_a_usable_estimate(firmware, unusable):
 @pytest.mark.parametrize("min_quality", [0, -1])
 def test_the_keep_alive_lets_ardupilot_arm_and_is_never_fused(min_quality):
     rig = Rig(origin=None)
-    estimator = rig.autopilot.estimator = EstimatorInput(Firmware.ARDUPILOT, min_quality)
+    estimator, rig.autopilot.parameters["VISO_QUAL_MIN"] = rig.autopilot.estimator, min_quality
     rig.run(3, lost)
     assert estimator.healthy(rig.now_s)
     assert max(np.diff(estimator.arrivals_s)) < 0.11
@@ -160,8 +107,10 @@ def test_the_keep_alive_lets_ardupilot_arm_and_is_never_fused(min_quality):
     assert all(math.isnan(message.vx) for message in rig.odometry())
 
 
-def test_px4_gets_nothing_without_a_position():
-    assert Rig(Firmware.PX4).run(3, lost).odometry() == []
+@pytest.mark.parametrize("takes", [Output.ODOMETRY, Output.GLOBAL_POSITION_SENSOR])
+def test_px4_gets_nothing_without_a_position(takes):
+    kinds = {m.get_type() for m in Rig(Firmware.PX4, takes=takes).run(3, lost).sent}
+    assert not kinds & {"ODOMETRY", "GLOBAL_POSITION_SENSOR"}
 
 
 @both
@@ -181,12 +130,12 @@ def test_no_position_is_sent_before_there_is_an_origin(firmware):
     assert max(rig.errors_m()) < 0.05
 
 
-def test_px4s_height_above_take_off_is_not_believed_without_a_home():
-    rig = Rig(Firmware.PX4, origin=None).run(2)
-    assert rig.session.sensors(rig.now_s - 0.1).height is None
-    assert "height" in rig.session.waiting_for(rig.now_s)
-    rig.autopilot.origin = ORIGIN
-    assert rig.run(2).session.sensors(rig.now_s - 0.1).height.datum is Datum.TAKEOFF
+def test_px4_with_no_position_of_its_own_gives_a_height_and_takes_ours_without_an_origin():
+    rig = Rig(Firmware.PX4, origin=None, takes=Output.GLOBAL_POSITION_SENSOR).run(2, fix)
+    height = rig.session.sensors(rig.now_s - 0.1).height
+    assert (height.metres, height.datum) == (pytest.approx(103.8, abs=0.05), Datum.TAKEOFF)
+    assert rig.session.waiting_for(rig.now_s) is None
+    assert max(rig.errors_m()) < 0.05
 
 
 def test_the_reset_counter_changes_with_relocations_alone():
@@ -205,6 +154,7 @@ def test_identity_and_good_manners(firmware):
     assert (7, 191) in rig.autopilot.companions
     assert rig.autopilot.commands == {511, 512}
     kinds = {"HEARTBEAT", "TIMESYNC", "COMMAND_LONG", "ODOMETRY", "STATUSTEXT"}
+    kinds |= {"PARAM_REQUEST_READ", "NAMED_VALUE_FLOAT"}
     assert {message.get_type() for message in rig.sent} == kinds
     assert {message.get_msgbuf()[0] for message in rig.sent} == {0xFD}
 
@@ -229,10 +179,10 @@ def test_attitude_is_that_of_the_exposure_and_none_when_stale():
     assert rig.run(0.2).session.sensors(rig.now_s - 0.1).attitude is None
 
 
-@both
+@every_output
 @pytest.mark.parametrize("silence_s", [0, 4])
-def test_a_reboot_with_a_new_origin_is_survived(firmware, silence_s):
-    rig = Rig(firmware).run(2, fix)
+def test_a_reboot_with_a_new_origin_is_survived(firmware, takes, silence_s):
+    rig = Rig(firmware, takes=takes).run(2, fix)
     rig.connected = False
     rig.run(silence_s + 0.4, fix)
     rig.autopilot.reboot(rig.now_s)
@@ -284,5 +234,77 @@ def test_the_pilot_hears_each_change_once():
 def test_the_simulated_autopilot_refuses_the_other_firmwares_form(firmware):
     rig = Rig(firmware)
     (other,) = set(Firmware) - {firmware}
-    rig.autopilot.estimator = EstimatorInput(other)
+    rig.autopilot.estimator = EstimatorInput(other, {"VISO_TYPE": 1, "EKF2_EV_CTRL": 1})
     assert set(rig.run(2, fix).autopilot.estimator.refused) == {"wrong frame"}
+
+
+@every_output
+@pytest.mark.parametrize("silence_s", [1, 5])
+def test_nothing_is_queued_into_a_dead_link_and_the_feed_resumes(firmware, takes, silence_s):
+    rig = Rig(firmware, takes=takes).run(3, fix)
+    rig.connected = False
+    rig.run(0.4, fix).sent.clear()
+    for message in rig.run(silence_s, fix).sent:
+        assert not getattr(message, "lat", 0)
+        assert math.isnan(getattr(message, "x", math.nan))
+    rig.connected = True
+    assert rig.run(0.8, fix).fused[-1].arrival_s > rig.now_s - 0.11
+
+
+def test_euler_angles_stand_in_for_a_missing_quaternion():
+    rig = Rig()
+    rig.autopilot.lacks.add("ATTITUDE_QUATERNION")
+    attitude = rig.run(3, fix).session.sensors(rig.now_s - 0.1).attitude
+    assert (attitude.roll_deg, attitude.pitch_deg) == pytest.approx((10, -20), abs=0.01)
+    assert attitude.yaw_deg == pytest.approx(readings(rig.now_s - 0.1).yaw_deg, abs=0.06)
+    assert rig.fused
+
+
+def test_without_a_barometer_there_is_no_velocity():
+    rig = Rig()
+    rig.autopilot.lacks.add("SCALED_PRESSURE")
+    assert {fused.velocity_ned_m_s for fused in rig.run(3, fix).fused} == {None}
+
+
+def test_gps_input_repeats_the_receiver_only_while_parked():
+    rig = Rig(takes=Output.GPS_INPUT).set(gnss=Place(-35.3, 149.1, 1.0), flying=False)
+    estimator = rig.set(above_home_m=0.0).run(3, lost).autopilot.estimator
+    assert estimator.receiver_passes(-35.3, 149.1, ORIGIN.above_sea_m)
+    rig.set(flying=True).run(0.5, lost)
+    assert estimator.receiver.fix_type < 3
+    assert max(np.diff(estimator.arrivals_s)) < 0.11
+
+
+def test_gps_input_always_has_a_real_velocity_or_no_fix():
+    rig = Rig(takes=Output.GPS_INPUT).run(2, fix)
+    rig.run(3, lambda time_s: fix(time_s, velocity=None))
+    assert {round(speed, 2) for fused in rig.fused for speed in fused.velocity_ned_m_s} == {14.14}
+    assert rig.autopilot.estimator.receiver.fix_type < 3
+    assert rig.texts[-1] == "no position, no velocity"
+
+
+def test_an_output_that_the_autopilot_cannot_take_is_named():
+    rig = Rig(Firmware.PX4, output="gps_input").run(3, fix)
+    assert "GPS_INPUT" not in {message.get_type() for message in rig.sent}
+    assert "link.output" in rig.session.waiting_for(rig.now_s)
+    assert rig.texts[-1] == "no position, wrong link.output"
+
+
+def test_the_pilot_is_warned_once_before_coasting_runs_out_and_sees_sigma():
+    def drifting(time_s):
+        place = replace(fix(time_s).place, sigma_m=3 + 0.6 * max(time_s - START_S - 3, 0))
+        return fix(time_s, status=Status.COASTING, place=place)
+
+    rig = Rig().run(3, fix)
+    assert rig.autopilot.values == {"PLT_SIGMA": pytest.approx(3, abs=0.01), "PLT_GAP": -1}
+    assert not any("ends soon" in text for text in rig.run(9, drifting).texts)
+    assert rig.run(3, drifting).texts[-1] == "position ends soon, 9 of 15 m"
+    assert rig.run(10, drifting).texts[-2:] == ["position ends soon, 9 of 15 m", "no position"]
+    assert rig.autopilot.values["PLT_SIGMA"] == -1
+
+
+def test_the_recorder_gets_whole_packets_of_both_directions():
+    rig = Rig().run(2, fix)
+    rig.session.receive(b"noise", rig.now_s)
+    senders = [Wire(0, 0).decode(packet)[0].get_srcComponent() for packet in rig.recorded]
+    assert set(senders) == {1, 191}

@@ -241,4 +241,4 @@ def test_old_real_logs_pass_through(data_dir, name, reboots, has_gnss):
     assert seen["boots"] == 1 + reboots
     assert seen["height"] > 10
     assert (seen["gnss"] > 0) == has_gnss
-    assert seen["attitude"] == 0  # they hold no quaternions
+    assert seen["attitude"] > 0  # from Euler angles: they hold no quaternions
