@@ -10,7 +10,7 @@ TILE_PX = 320
 CELL_PX = 4
 CHANNELS = 16
 PATCH_CELLS = 6  # the square of cells that is matched as one
-# A descriptor depends on little beyond this distance, so tiles that overlap by it show no seam.
+# Tiles overlap by this much on each side: the padding then reaches only the outermost cell kept.
 MARGIN_PX = 32
 # Turns the mean dot product of two patches into a log-likelihood; training uses the same figure.
 SHARPNESS = 40.0

@@ -77,7 +77,7 @@ class Frame:
         points_m = points_m[useful]
         # The lattice of rays has a deviation of 0.323 of the side that it spans.
         span_m = float(abs(np.linalg.det(np.cov(points_m.T, bias=True)))) ** 0.25 / 0.323
-        gsd_m = float(np.percentile(range_m[useful], 10)) / self.camera.fx_px
+        gsd_m = float(np.sort(range_m[useful])[len(points_m) // 10]) / self.camera.fx_px
         return Footprint(points_m.mean(axis=0), span_m, gsd_m)
 
     def warp(

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...engines.arrays import Floats
+from ...engines.arrays import Floats, Ints
 from .correlation import Surfaces, correlate
 from .frame import Relief, flat
 from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise, ground_points
@@ -21,6 +21,7 @@ _MOST_TURN_RAD = math.radians(10)  # descriptors do not tolerate more
 _MOST_LOG_SCALE = 0.15
 _TRIAL_STEP_CELLS = 2.5  # how far a typical patch moves from one trial to the next
 _SAME_PEAK_CELLS = 4.0
+_SPOT_RADIUS_PX = 36  # a patch and the eight around it
 _FEWEST_MAPPED_PATCHES = 3
 
 
@@ -29,14 +30,18 @@ class Registration:
     pose: Floats
     information: Floats  # (8, 8): what the patches alone say, as an inverse covariance
     pull: Floats  # (8,): the gradient of their log-likelihood at `pose`
-    centre_m: Floats  # of the view, on the map
+    landed_m: Floats  # (N, 2): where `pose` puts each patch
     centre_ray: Floats  # (3,), through the middle of the patches that agree
     evidence: float  # log-likelihood of this pose against none
     runner_up: float  # the same for the best other place within reach
+    beyond_best_spot: float  # the evidence left when the best-matching spot is covered up
     agreeing: float  # patches, each counted by its chance of being right
-    patches: int
     cell_m: float
     span_m: float
+
+    @property
+    def centre_m(self) -> Floats:
+        return np.asarray(self.landed_m.mean(axis=0))
 
     @property
     def support(self) -> float:
@@ -69,12 +74,12 @@ def register(
         pose=pose,
         information=fit.information,
         pull=fit.pull,
-        centre_m=landed_m.mean(axis=0),
+        landed_m=landed_m,
         centre_ray=np.average(view.patch_rays, axis=0, weights=matches.chance + 1e-6),
         evidence=float(surface[from_centre < 1.5].max()),
         runner_up=float(surface[from_centre > _SAME_PEAK_CELLS].max()),
+        beyond_best_spot=_beyond_best_spot(view, votes.each(landed_m)),
         agreeing=float(matches.chance.sum()),
-        patches=len(view.patches),
         cell_m=view.cell_m,
         span_m=view.span_m,
     )
@@ -86,6 +91,13 @@ def _land(view: View, pose: Floats, relief: Relief) -> tuple[Floats, Floats | fl
     for _ in range(0 if relief is flat else 3):
         relief_m = relief(ground_points(pose, view.attitude, view.patch_rays, relief_m)[0])
     return ground_points(pose, view.attitude, view.patch_rays, relief_m)[0], relief_m
+
+
+def _beyond_best_spot(view: View, votes: Floats) -> float:
+    """One wind turbine or junction is like the next, however well it matches."""
+    x_px, y_px = view.patch_centres_px.T
+    near = np.hypot(x_px[:, None] - x_px, y_px[:, None] - y_px) < _SPOT_RADIUS_PX
+    return float(votes.sum() - (near @ votes).max())
 
 
 def _odds(surfaces: Surfaces) -> Floats:
@@ -115,10 +127,14 @@ class _Votes:
 
     def total(self, points_m: Floats) -> Floats:
         """For (T, N, 2) trial placings of the patches, the (T, side, side) sums by shift."""
-        places = np.rint(self._surfaces.to_places(points_m)).astype(np.intp)
-        places = places.clip(0, 2 * self._surfaces.radius)
+        places = self._nearest_places(points_m)
         patch = np.arange(places.shape[1])
         return np.stack([self._shifted[patch, at[:, 1], at[:, 0]].sum(axis=0) for at in places])
+
+    def each(self, points_m: Floats) -> Floats:
+        """The (N,) votes for one placing."""
+        (column, row), middle = self._nearest_places(points_m).T, self._surfaces.radius
+        return self._shifted[np.arange(len(row)), row, column, middle, middle]
 
     def best_pose(self, expected_m: Floats, guess: Floats, covariance: Floats) -> Floats:
         """Try turns and scales about the view's centre, each at every shift."""
@@ -140,6 +156,10 @@ class _Votes:
         pose[POSITION] = centre_m + shift_m + warps[trial] @ (guess[POSITION] - centre_m)
         pose[[HEADING, LOG_HEIGHT]] += trials[trial]
         return pose
+
+    def _nearest_places(self, points_m: Floats) -> Ints:
+        places = np.rint(self._surfaces.to_places(points_m)).astype(np.intp)
+        return places.clip(0, 2 * self._surfaces.radius)
 
 
 def _trial_values(variance: float, most: float, step: float) -> Floats:

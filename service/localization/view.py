@@ -29,6 +29,7 @@ class View:
     valid: Mask
     cells: Floats  # (80, 80, 16) descriptors
     patches: Floats  # (N, 6, 6, 16)
+    patch_centres_px: Floats  # (N, 2) x, y from the canvas's top-left corner
     patch_rays: Floats  # (N, 3), through each patch's centre
 
     @property
@@ -58,11 +59,21 @@ def make_view(
     if len(rows) < _FEWEST_PATCHES:
         return Reason.TOO_LOW
     patches = cells[inner, inner].reshape(*shape, CHANNELS)[rows, :, columns]
-    centres_cell = first + (np.column_stack([columns, rows]) + 0.5) * PATCH_CELLS
-    points_m = canvas.to_ground(centres_cell * CELL_PX - 0.5)
+    centres_px = (first + (np.column_stack([columns, rows]) + 0.5) * PATCH_CELLS) * CELL_PX
+    points_m = canvas.to_ground(centres_px - 0.5)
     rays = rays_to(pose, frame.attitude, points_m, relief(points_m))
     return View(
-        frame.attitude, pose, level, canvas, footprint.span_m, grey, valid, cells, patches, rays
+        frame.attitude,
+        pose,
+        level,
+        canvas,
+        footprint.span_m,
+        grey,
+        valid,
+        cells,
+        patches,
+        centres_px,
+        rays,
     )
 
 
