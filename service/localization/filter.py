@@ -108,6 +108,8 @@ class Filter:
         if step.height is not None:
             self._read_height(step.height, step.dt_s)
         self.mean[LOG_HEIGHT] = np.clip(self.mean[LOG_HEIGHT], math.log(_LOWEST_M), math.log(2e4))
+        # Rounding leaves it a little lopsided, and the odometry update doubles that each frame.
+        self.covariance = (self.covariance + self.covariance.T) / 2
         self._last = step
 
     def absorb(self, registration: Registration) -> None:
