@@ -73,6 +73,7 @@ class GraphEmbedder(nn.Module):
         # Gradient descent overfits the whole basis, so it learns only each direction's gain.
         self.register_buffer("layout_basis", low_frequency_basis())
         self.layout_gain = nn.Parameter(torch.ones(LAYOUT_SIZE))
+        self.dropout = nn.Dropout(0.5)  # the paper's rate, on the global node
         self.encode_global = nn.Linear(LAYOUT_SIZE, NODE_SIZE)
         self.place = nn.Linear(SCORE_COLUMN + 1, _PLACE_WAVES)
         # Waves of about a window's length tell its parts apart, which a linear layer cannot.
@@ -101,7 +102,7 @@ class GraphEmbedder(nn.Module):
         """(B, 256) global nodes and (B, 7, 69) landmarks to (B, 64) unit vectors."""
         placed, features = landmarks.split([SCORE_COLUMN + 1, NODE_SIZE], dim=-1)
         described = torch.cat([self.place(placed).sin(), self.normalise_features(features)], -1)
-        global_node = self.encode_global(layout * math.sqrt(LAYOUT_SIZE))
+        global_node = self.encode_global(self.dropout(layout) * math.sqrt(LAYOUT_SIZE))
         nodes = torch.cat([global_node[:, None], self.encode_landmark(described)], dim=1)
 
         whole_window = torch.tensor([0.0, 0.0, 1.0, 1.0, 1.0]).expand(len(layout), 1, -1)

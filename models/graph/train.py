@@ -24,11 +24,12 @@ from .windows import WindowPairs, draw_window_pairs
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1  # of the cached windows and the checkpoint
-_HELD_BACK_VIEWS = 300
+_SPARE_VIEWS = 300  # each for weighing the graphs and for the final score
 _PAIRS_PER_STEP = 512
 _STEPS_PER_CHECKPOINT = 250
 _WARM_UP_STEPS = 30
 _LEARNING_RATE = 2e-3
+_GRAPH_WEIGHTS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
 _SHARPNESS = 40.0  # turns a cosine into a logit
 
 
@@ -55,26 +56,30 @@ def train_graph(
     work_dir = output_dir / f"graph-{key.hexdigest()[:12]}"
     work_dir.mkdir(parents=True, exist_ok=True)
 
-    def windows(split: Split, count: int, worlds: int, rng: np.random.Generator) -> WindowPairs:
-        path = work_dir / f"{split}.npz"
+    def windows(name: str, split: Split, count: int, worlds: int, *entropy: int) -> WindowPairs:
+        path = work_dir / f"{name}.npz"
         if not path.exists():
-            logger.info("Describing %d %s views", count, split)
+            logger.info("Describing %d %s views", count, name)
             sets = load_sets(train_dir, split)
             if worlds:
                 sets["generated"] = generated_grounds(worlds, split)
+            rng = np.random.default_rng(entropy)
             drawn = draw_window_pairs(rng, sets, count, matcher, detector)
             np.savez(path.with_suffix(".partial.npz"), **drawn._asdict())
             path.with_suffix(".partial.npz").replace(path)
         with np.load(path) as stored:
             return WindowPairs(**stored)
 
-    held_back = windows("held-back", min(views, _HELD_BACK_VIEWS), 0, np.random.default_rng(0))
-    pairs = windows("train", views, generated, np.random.default_rng([seed, 0]))
+    spare = min(views, _SPARE_VIEWS)
+    held_back = windows("held-back", "held-back", spare, 0, 0)
+    unseen = windows("unseen", "train", spare, 0, seed, 0, 1)
+    pairs = windows("train", "train", views, generated, seed, 0)
 
     torch.manual_seed(seed)
     network = GraphEmbedder().to(device)
     untrained = recall_at_one(network, held_back)["full"]
     _fit(network, pairs, steps, seed, work_dir / "checkpoint", on_step)
+    _weigh_graphs(network, unseen)
     export_graph(network.cpu(), output_dir / FILE_NAMES["graph"])
     return {"untrained": untrained, **recall_at_one(network, held_back)}
 
@@ -82,6 +87,7 @@ def train_graph(
 @torch.no_grad()
 def recall_at_one(network: GraphEmbedder, pairs: WindowPairs) -> dict[str, float]:
     """The share of camera windows that rank their own map window above all other views' windows."""
+    network.eval()
     recalls = {}
     for name, scores in _similarities(network, pairs, np.arange(len(pairs.views))).items():
         found = scores.argmax(dim=1).cpu() == torch.arange(len(scores))
@@ -112,8 +118,11 @@ def _fit(
         matching = map(torch.from_numpy, (pairs.camera_windows, pairs.map_windows))
         network.layout_basis.copy_(fit_basis(*matching))
 
+    network.train()
     for step in range(done + 1, steps + 1):
-        chosen = np.random.default_rng([seed, step]).permutation(len(pairs.views))[:_PAIRS_PER_STEP]
+        rng = np.random.default_rng([seed, step])
+        torch.manual_seed(int(rng.integers(2**32)))
+        chosen = rng.permutation(len(pairs.views))[:_PAIRS_PER_STEP]
         loss = torch.stack(list(map(_contrast, _similarities(network, pairs, chosen).values())))
         optimiser.zero_grad()
         loss.sum().backward()  # type: ignore[no-untyped-call]
@@ -127,6 +136,20 @@ def _fit(
             checkpoint.with_suffix(".partial").replace(checkpoint)
         if on_step:
             on_step(step)
+
+
+@torch.no_grad()
+def _weigh_graphs(network: GraphEmbedder, unseen: WindowPairs) -> None:
+    """Set the graphs' weight on fresh views: on those they learned from they look too good."""
+    network.eval().graph_weight.fill_(1.0)
+    cosines = _similarities(network, unseen, np.arange(len(unseen.views)))
+    graphs = 2 * cosines["full"] - cosines["global"]
+
+    def loss(weight: float) -> float:
+        return float(_contrast((cosines["global"] + weight**2 * graphs) / (1 + weight**2)))
+
+    network.graph_weight.fill_(min(_GRAPH_WEIGHTS, key=loss))
+    logger.info("The graphs weigh %.2f against the global node", network.graph_weight.item())
 
 
 def _similarities(network: GraphEmbedder, pairs: WindowPairs, chosen: Ints) -> dict[str, Tensor]:

@@ -66,7 +66,7 @@ def test_gem_pools_only_the_nodes_present():
 
 
 def test_neither_order_nor_padding_changes_an_embedding():
-    network, (windows, landmarks) = GraphEmbedder(), random_inputs()
+    network, (windows, landmarks) = GraphEmbedder().eval(), random_inputs()
     littered = torch.where(landmarks[..., 4:5] > 0, landmarks, torch.rand_like(landmarks))
     littered[..., 4] = landmarks[..., 4]
     torch.testing.assert_close(network(windows, littered.flip(1)), network(windows, landmarks))
@@ -79,7 +79,7 @@ def test_the_fitted_basis_keeps_what_both_sides_share():
 
 
 def test_the_export_equals_the_network(tmp_path):
-    network, (windows, landmarks) = GraphEmbedder(), random_inputs()
+    network, (windows, landmarks) = GraphEmbedder().eval(), random_inputs()
     torch.nn.init.uniform_(network.layout_gain, 0.5, 1.5)
     export_graph(network, tmp_path / "graph.onnx")
     inputs = {"windows": windows.numpy(), "landmarks": landmarks.numpy()}
