@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from ...engines.arrays import Floats, Ints, Mask
 from ...engines.matcher import CELL_PX, CHANNELS, PATCH_CELLS, SHARPNESS
 from ...maps.pack import Level
+from .magnified import MagnifiedLevel
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,9 @@ class Surfaces:
         return np.asarray(self.centres_m + (places - self.radius) * (1, -1) * self.cell_m)
 
 
-def correlate(patches: Floats, expected_m: Floats, level: Level, radius: int) -> Surfaces:
+def correlate(
+    patches: Floats, expected_m: Floats, level: Level | MagnifiedLevel, radius: int
+) -> Surfaces:
     """`patches` is (N, 6, 6, 16) and `expected_m` (N, 2); `radius` is in cells."""
     cell_m = level.gsd_m * CELL_PX
     half = PATCH_CELLS // 2

@@ -1,47 +1,87 @@
-"""What counts as proof. `python -m benchmarks.calibrate` measures the ground for each figure."""
+"""What counts as proof. `python -m benchmarks.calibrate` measures the margin of each threshold.
+
+Evidence is in natural-log units, but neighbouring patches are not independent, so it overstates:
+the thresholds come from what wrong places are seen to reach, not from theory.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...engines.arrays import Floats
+from .likeness import likeness
 from .pose import POSE_SIZE, ground_points
 from .records import Attitude, Reason
 from .registration import Registration
+from .view import View
 
-# Support is in natural-log units; see Registration.support.
-DECISIVE_SUPPORT = 22.0  # a place found in the whole map
-TRACKING_SUPPORT = 6.0  # a place where the track already expects to be
-PROMISING_SUPPORT = 6.0  # worth a closer look, and worth following to the next frame
-RIVAL_SHARE = 0.5  # another place with this much of the best one's support makes it ambiguous
-FEWEST_AGREEING = 2.5
+DECISIVE_PROOF = 55.0  # for a place found in the whole map
+OVERRULING_PROOF = 2 * DECISIVE_PROOF  # for one that an unbroken track rules out
+TRACKING_PROOF = 16.0  # for the place where the track expects to be
+PROMISING_STRENGTH = 22.0  # worth a closer look
+RIVAL_SHARE = 0.5  # another place with this much of the best one's strength makes it ambiguous
 
 # Within one view, a map is out by this much in ways that all its patches share: leaning roofs,
 # shadows, seams. No number of patches or of frames averages it away.
 SHARED_ERROR_CELLS = 0.25
+
+_LEAST_CREDIT = 0.4
+_REPEATING_SHARE = 0.65
 _TRACK_GATE = 16.0  # chi-squared
 
 
-def judge_tracked(
-    registration: Registration, attitude: Attitude, pose: Floats, covariance: Floats
-) -> Reason | None:
-    """Why a registration does not continue a track at `pose`, or None if it does."""
-    gap_m, spread = gap_to_track(registration, attitude, pose, covariance)
-    # A vague track admits more places, so each is likelier to match by chance.
-    places = math.sqrt(np.linalg.det(spread)) / registration.cell_m**2
-    needed = TRACKING_SUPPORT + 2 * math.log(max(places, 1.0))
-    if registration.evidence < needed or registration.agreeing < FEWEST_AGREEING:
+@dataclass(frozen=True)
+class Match:
+    """A registration, and how far the pictures themselves bear it out."""
+
+    registration: Registration
+    credit: float  # a factor on its evidence, from 0.4 to 1.4
+
+    @classmethod
+    def weigh(cls, view: View, registration: Registration) -> "Match":
+        return cls(registration, _LEAST_CREDIT + max(likeness(view, registration.landed_m), 0.0))
+
+    @property
+    def strength(self) -> float:
+        """How well the place fits, whether or not others do."""
+        return self.credit * self.registration.evidence
+
+    @property
+    def local_proof(self) -> float:
+        """That it is this place and none nearby."""
+        return self.credit * self.registration.support
+
+    @property
+    def global_proof(self) -> float:
+        """That it is this place and no other, which must not rest on one object."""
+        spread = self.registration.beyond_best_spot - max(self.registration.runner_up, 0.0)
+        return self.credit * max(spread, 0.0)
+
+
+def judge_tracked(view: View, match: Match, pose: Floats, covariance: Floats) -> Reason | None:
+    """Why a match does not continue a track at `pose`, or None if it does."""
+    gap_m, spread = gap_to_track(match.registration, view.attitude, pose, covariance)
+    # A vague track admits more places, so one is likelier to match by chance.
+    places = math.sqrt(np.linalg.det(spread)) / match.registration.cell_m**2
+    needed = TRACKING_PROOF + 4 * math.log(max(places, 1.0))
+    if match.strength < needed:
         return Reason.NO_MATCH
-    if registration.support < needed or is_repeating(registration):
+    if match.local_proof < needed or is_repeating(match.registration):
         return Reason.AMBIGUOUS
     if gap_m @ np.linalg.solve(spread, gap_m) > _TRACK_GATE:
         return Reason.OFF_TRACK
     return None
 
 
+def unweighed(registration: Registration) -> Match:
+    """With the least credit that `Match.weigh` could give, for when that is already enough."""
+    return Match(registration, _LEAST_CREDIT)
+
+
 def is_repeating(registration: Registration) -> bool:
     """Whether the ground next door fits nearly as well, however many patches say so."""
-    return registration.runner_up > RIVAL_SHARE * registration.evidence
+    return registration.runner_up > _REPEATING_SHARE * registration.evidence
 
 
 def gap_to_track(

@@ -22,7 +22,7 @@ def likeness(view: View, landed_m: Floats) -> float:
     gsd_m, size_px = view.canvas.gsd_m, view.canvas.size_px
     landed_px = landed_m * (1, -1) / gsd_m
     left, top = (landed_px - view.patch_centres_px).mean(axis=0).round().astype(int).tolist()
-    map_bgr, mapped = view.level.imagery(top, left, size_px, size_px)
+    map_bgr, mapped = view.reference.imagery(top, left, size_px, size_px)
     on_map = _busyness(cv2.cvtColor(map_bgr, cv2.COLOR_BGR2GRAY), mapped)
     # The view was levelled by a guess; what the fit changed is near enough to an affine warp.
     from_cells = np.column_stack([view.patch_centres_px / CELL_PX - 0.5, np.ones(len(landed_m))])

@@ -10,19 +10,19 @@ from ...engines.arrays import Floats
 from ...engines.model_folder import ModelFolder
 from ...maps.pack import MapPack
 from . import report
-from .acquisition import Acquirer, Lead, SearchRequest, SearchResult
+from .acquisition import Acquirer, SearchRequest, SearchResult
 from .camera import Camera
 from .filter import MOUNT, Filter, Step
 from .frame import Frame, is_usable
 from .gnss import GnssMonitor
-from .integrity import SHARED_ERROR_CELLS
+from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
 from .odometry import Odometry
 from .pose import POSITION
-from .records import Datum, Estimate, Observation, Prior, Reason, Source, Status
-from .registration import Registration
+from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source, Status
 from .retrieval import Circle
 from .settings import LocalizerSettings
 from .tracking import follow
+from .verification import Lead
 from .view import too_low_to_match
 
 _LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
@@ -68,6 +68,7 @@ class Localizer:
 
     def process(self, observation: Observation) -> Estimate:
         """Track, and search on the spot when that is called for. Deterministic."""
+        observation = _without_nonsense(observation, self._pack)
         self._step(observation)
         if request := self.search_request():
             self.adopt(self.search(request))
@@ -75,6 +76,7 @@ class Localizer:
 
     def track(self, observation: Observation) -> Estimate:
         """Like `process`, but leaves searching to the caller, and so takes a steady time."""
+        observation = _without_nonsense(observation, self._pack)
         self._step(observation)
         return self._estimate(observation)
 
@@ -88,7 +90,7 @@ class Localizer:
         self._unsearched_s = 0.0
         leads = tuple(replace(lead, track=lead.track.copy()) for lead in self._leads)
         within, attempt = (None, None) if checking else (self._hint, self._failures)
-        rival = self._registration if checking else None
+        rival = self._match if checking else None
         return SearchRequest(
             self._serial, self._frame, self._track.copy(), leads, within, attempt, rival
         )
@@ -101,23 +103,26 @@ class Localizer:
         late = self._serial - result.serial
         if late >= len(self._steps):
             return
-        leads = [result.proved] if result.proved else list(result.leads)
+        verdict = result.verdict
+        leads = [verdict.proved] if verdict.proved else list(verdict.leads)
         for lead in leads:
             for step in list(self._steps)[len(self._steps) - late :]:
                 lead.track.advance(step)
-        if result.proved is None:
+        proved = verdict.proved
+        if proved is None:
             if self._reason is not None:
-                self._leads, self._failures = leads, self._failures + 1
-                self._search_reason = result.reason or Reason.NO_MATCH
-        elif self._placed and not self._agrees(result.proved):
-            # The track and the map cannot both be right. Claim neither until another frame tells.
-            self._placed = self._proved = False
-            self._leads, self._reason = leads, Reason.OFF_TRACK
-            self._relocations += 1
+                self._leads, self._search_reason = leads, verdict.reason or Reason.NO_MATCH
+                # While the track holds, so do its heading and height: wilder guesses can wait.
+                self._failures = 0 if self._placed else self._failures + 1
+        elif self._placed and not self._agrees(proved):
+            self._leads = leads
+            if proved.proof >= (OVERRULING_PROOF if self._unbroken else DECISIVE_PROOF):
+                # The two cannot both be right. Claim neither until another frame tells.
+                self._placed, self._reason = False, Reason.OFF_TRACK
+                self._relocations += 1
         elif self._reason is not None:
-            self._track, self._registration = result.proved.track, result.proved.registration
-            self._placed = self._proved = True
-            self._note_fix(result.proved.source)
+            self._track, self._match, self._placed = proved.track, proved.match, True
+            self._note_fix(proved.source)
 
     def _restart(self) -> None:
         terrain = self._pack.terrain
@@ -129,16 +134,15 @@ class Localizer:
         self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
         self._leads: list[Lead] = []
         self._placed = False  # whether the track has a position
-        self._proved = False  # whether the map ever bore that position out
+        self._unbroken = False  # whether odometry has measured every step since the last fix
         self._searchable = False
-        self._registration: Registration | None = None  # the latest fix
+        self._match: Match | None = None  # the latest fix
         self._source: Source | None = None
         self._reason: Reason | None = Reason.SEARCHING
         self._search_reason = Reason.SEARCHING
         self._failures, self._unsearched_s, self._dt_s = 0, math.inf, 0.0
 
     def _step(self, observation: Observation) -> None:
-        observation = _without_nonsense(observation, self._pack)
         dt_s = self._tick(observation.time_s)
         reason = self._take_frame(observation)
         frame = self._frame if reason is None else None
@@ -149,15 +153,16 @@ class Localizer:
         self._steps.append(step)
         for track in (self._track, *(lead.track for lead in self._leads)):
             track.advance(step)
+        self._unbroken &= self._track.moved
         if self._track.datum is None:
             reason = reason or Reason.NO_HEIGHT
         if self._placed and report.largest_sigma(self._covariance()) > self._fix_limit_m():
-            self._placed = self._proved = False
+            self._placed = False
         self._update_hint(observation, dt_s)
 
         self._searchable = reason is None
         if frame is not None and reason is None:
-            reason = self._match(frame, observation)
+            reason = self._place(frame, observation.gnss)
         self._reason = reason
         if reason is None:
             self._note_fix(Source.TRACK)
@@ -192,27 +197,28 @@ class Localizer:
             return Reason.FROZEN_FRAME
         return None
 
-    def _match(self, frame: Frame, observation: Observation) -> Reason | None:
-        if self._proved:
-            registration, reason = follow(self._track, frame, self._pack, self._matcher)
+    def _place(self, frame: Frame, gnss: Place | None) -> Reason | None:
+        if self._placed:
+            # A cross-check weighs the track's own fix against the others, so it needs it in full.
+            weigh = self._unsearched_s >= self._settings.cross_check_s
+            match, reason = follow(self._track, frame, self._pack, self._matcher, weigh)
             self._searchable = reason not in _NO_USE_SEARCHING
             if reason is None:
-                self._registration = registration
+                self._match = match
             return reason
         if not too_low_to_match(frame, self._track.pose, self._pack):
             return Reason.SEARCHING
         self._searchable = False
-        gnss = observation.gnss
-        if gnss is not None and not self._placed and self._track.oriented:
+        if gnss is not None and self._track.oriented:
             # The launch point: odometry carries it until the map can be matched.
             position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
             self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
             self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
-            self._placed = True
+            self._placed = self._unbroken = True
         return Reason.TOO_LOW
 
     def _note_fix(self, source: Source) -> None:
-        self._source, self._reason = source, None
+        self._source, self._reason, self._unbroken = source, None, True
         self._leads, self._failures, self._search_reason = [], 0, Reason.SEARCHING
 
     def _update_hint(self, observation: Observation, dt_s: float) -> None:
@@ -232,7 +238,7 @@ class Localizer:
 
     def _covariance(self) -> Floats:
         """Of the position, with the errors that no number of fixes averages away."""
-        shared_m = SHARED_ERROR_CELLS * self._registration.cell_m if self._registration else 0.0
+        shared_m = SHARED_ERROR_CELLS * self._match.registration.cell_m if self._match else 0.0
         floor_m2 = shared_m**2 + self._pack.accuracy_m**2
         return np.asarray(self._track.covariance[POSITION, POSITION] + floor_m2 * np.eye(2))
 
@@ -245,7 +251,7 @@ class Localizer:
         limit_m = self._fix_limit_m() if reason is None else self._settings.max_sigma_m
         claimed = self._placed and report.largest_sigma(covariance) <= limit_m
         gap_m = None
-        if claimed and (gnss := _without_nonsense(observation, self._pack).gnss) is not None:
+        if claimed and (gnss := observation.gnss) is not None:
             gap_m = self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg) - track.mean[POSITION]
         own_sigma_m = report.largest_sigma(track.covariance[POSITION, POSITION])
         self._gnss.update(self._dt_s, gap_m, own_sigma_m, is_fix=reason is None)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...engines.arrays import Floats, Ints
+from ...engines.matcher import CELL_PX
 from .correlation import Surfaces, correlate
 from .frame import Relief, flat
 from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise, ground_points
@@ -35,8 +36,7 @@ class Registration:
     evidence: float  # log-likelihood of this pose against none
     runner_up: float  # the same for the best other place within reach
     beyond_best_spot: float  # the evidence left when the best-matching spot is covered up
-    agreeing: float  # patches, each counted by its chance of being right
-    cell_m: float
+    cell_m: float  # of the map's level
     span_m: float
 
     @property
@@ -54,7 +54,7 @@ def register(
 ) -> Registration | Reason:
     """Search `radius` cells around `guess`, a pose with the given (8, 8) covariance."""
     expected_m, relief_m = _land(view, guess, relief)
-    surfaces = correlate(view.patches, expected_m, view.level, radius)
+    surfaces = correlate(view.patches, expected_m, view.reference, radius)
     if (surfaces.mapped.mean(axis=(1, 2)) > 0.5).sum() < _FEWEST_MAPPED_PATCHES:
         return Reason.OFF_MAP
     odds = _odds(surfaces)
@@ -79,8 +79,7 @@ def register(
         evidence=float(surface[from_centre < 1.5].max()),
         runner_up=float(surface[from_centre > _SAME_PEAK_CELLS].max()),
         beyond_best_spot=_beyond_best_spot(view, votes.each(landed_m)),
-        agreeing=float(matches.chance.sum()),
-        cell_m=view.cell_m,
+        cell_m=view.level.gsd_m * CELL_PX,
         span_m=view.span_m,
     )
 

@@ -5,17 +5,18 @@ import math
 import numpy as np
 
 from ...engines.arrays import Floats
-from ...engines.matcher import CELL_PX, Matcher
+from ...engines.matcher import Matcher
 from ...maps.pack import MapPack
 from .filter import Filter
 from .frame import Canvas, Frame, Relief, flat
-from .integrity import gap_to_track, judge_tracked
+from .integrity import Match, gap_to_track, judge_tracked, unweighed
 from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, ground_points
 from .records import Reason
-from .registration import Registration, register
+from .registration import register
 from .view import make_view
 
 _RADIUS_CELLS = (9, 22)
+_SMALL_SPAN_PX = 120  # a view smaller than this has too few patches unless it is magnified
 # Added to the track's own uncertainty, so that the fit can disagree with the track.
 _LOOSENESS = {0: 10.0, 1: 10.0, HEADING: math.radians(1), LOG_HEIGHT: 0.02}
 
@@ -40,28 +41,35 @@ def ground_in_view(pack: MapPack, frame: Frame, pose: Floats) -> float:
 
 
 def follow(
-    track: Filter, frame: Frame, pack: MapPack, matcher: Matcher
-) -> tuple[Registration | None, Reason | None]:
-    """Update `track` with the frame if the map bears it out; otherwise say why not."""
+    track: Filter, frame: Frame, pack: MapPack, matcher: Matcher, weigh: bool = False
+) -> tuple[Match | None, Reason | None]:
+    """Update `track` with the frame if the map bears it out; otherwise say why not.
+
+    Unless `weigh` is set, a match that is plainly good enough is spared the second opinion.
+    """
     track.rebase(ground_in_view(pack, frame, track.pose))
     pose, relief = track.pose, relief_over(pack, track.ground_m)
-    view = make_view(frame, pose, pack, matcher, relief)
+    view = make_view(frame, pose, pack, matcher, relief, _SMALL_SPAN_PX)
     if isinstance(view, Reason):
         return None, view
     covariance = track.covariance[:POSE_SIZE, :POSE_SIZE].copy()
     jacobian = ground_points(pose, frame.attitude, view.patch_rays.mean(axis=0)[None])[1][0]
     sigma_m = math.sqrt(np.linalg.eigvalsh(jacobian @ covariance @ jacobian.T)[-1])
-    radius = int(np.clip(6 + 3 * sigma_m / (view.level.gsd_m * CELL_PX), *_RADIUS_CELLS))
+    radius = int(np.clip(6 + 3 * sigma_m / view.cell_m, *_RADIUS_CELLS))
     for index, sigma in _LOOSENESS.items():
         covariance[index, index] += sigma**2
 
     registration = register(view, pose, covariance, radius, relief)
     if isinstance(registration, Reason):
         return None, registration
-    reason = judge_tracked(registration, frame.attitude, pose, track.covariance)
+    match = unweighed(registration)
+    reason = judge_tracked(view, match, pose, track.covariance)
+    if weigh or reason is not None:
+        match = Match.weigh(view, registration)
+        reason = judge_tracked(view, match, pose, track.covariance)
     if reason is None:
         track.absorb(registration)
     elif reason is Reason.OFF_TRACK:
         # One of the two is wrong, and the sigma must say so until it is known which.
         track.doubt(gap_to_track(registration, frame.attitude, pose, track.covariance)[0] / 2)
-    return registration, reason
+    return match, reason

@@ -8,6 +8,7 @@ from ...engines.arrays import Floats, Image, Mask
 from ...engines.matcher import CELL_PX, CHANNELS, PATCH_CELLS, TILE_PX, Matcher
 from ...maps.pack import Level, MapPack
 from .frame import Canvas, Footprint, Frame, Relief, flat
+from .magnified import MagnifiedLevel
 from .pose import rays_to
 from .records import Attitude, Reason
 
@@ -23,6 +24,7 @@ class View:
     attitude: Attitude
     pose: Floats  # the guess by which it was levelled
     level: Level
+    reference: Level | MagnifiedLevel  # the map at the canvas's scale
     canvas: Canvas
     span_m: float
     grey: Image
@@ -38,15 +40,23 @@ class View:
 
 
 def make_view(
-    frame: Frame, pose: Floats, pack: MapPack, matcher: Matcher, relief: Relief = flat
+    frame: Frame,
+    pose: Floats,
+    pack: MapPack,
+    matcher: Matcher,
+    relief: Relief = flat,
+    magnify_below_px: float = 0.0,
 ) -> View | Reason:
+    """A footprint that spans fewer of the map's pixels than `magnify_below_px` is magnified."""
     footprint = frame.footprint(pose)
     if footprint is None:
         return Reason.TOO_OBLIQUE
     if _is_too_small(footprint, pack):
         return Reason.TOO_LOW
     level = _choose_level(pack, footprint)
-    canvas = Canvas(footprint.centre_m, level.gsd_m, TILE_PX)
+    magnify = footprint.span_m < magnify_below_px * level.gsd_m
+    reference = MagnifiedLevel(level, matcher) if magnify else level
+    canvas = Canvas(footprint.centre_m, reference.gsd_m, TILE_PX)
     grey, valid = frame.warp(pose, canvas, footprint.gsd_m, relief)
     cells = matcher.describe(grey, valid)
 
@@ -66,6 +76,7 @@ def make_view(
         frame.attitude,
         pose,
         level,
+        reference,
         canvas,
         footprint.span_m,
         grey,
