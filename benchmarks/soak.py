@@ -6,6 +6,7 @@ killed and started again several times, without GNSS. The status is 1 if a targe
 """
 
 import argparse
+import gc
 import math
 import os
 import subprocess
@@ -149,6 +150,7 @@ def main() -> None:
         if options.max_rate_hz:
             settings["camera.max_rate_hz"] = options.max_rate_hz
         stand = Stand(rig.write_config(Path(name, "soak.toml"), settings))
+        gc.disable()  # a pause here would be counted against the daemon
         threads.start("autopilot", partial(stand.autopilot.serve, port))
         met = [soak(stand, 60 * options.minutes), restart(stand, options.restarts), judge(stand)]
     if not all(met):

@@ -1,6 +1,5 @@
 """The settings of `pilotage run`. `config_file.py` reads them from TOML."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,10 +13,6 @@ from .localization.settings import LocalizerSettings
 FORMAT_VERSION = 1
 
 Mode = Literal["shadow", "feed", "failover"]
-
-
-def is_url(source: str) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+]*://", source) is not None
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:

@@ -18,14 +18,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ENVIRONMENT = {
-    # The log says once what it waits for. OpenCV and FFmpeg would say it at every retry.
-    "OPENCV_LOG_LEVEL": "SILENT",
-    "OPENCV_FFMPEG_LOGLEVEL": "-8",
-    # The matrices are tiny, and these pools would spin on every core between them.
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-}
+# The matrices are tiny, and these pools would spin on every core between them.
+_THREAD_POOLS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
 def run(
@@ -42,8 +36,8 @@ def serve(path: Path, stand_in: "Callable[[], FrameSource] | None" = None) -> No
     # Both raise KeyboardInterrupt, even where a shell has told its background jobs to ignore one.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    for name in _THREAD_POOLS:
+        os.environ.setdefault(name, "1")
     with flight_logging():
         try:
             _serve(path, stand_in)

@@ -56,7 +56,8 @@ def main() -> None:
     from ..cli.run import serve
 
     config = Path(sys.argv[1])
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("pilotage").setLevel(logging.INFO)
     serve(config, lambda: CircuitCamera(config.parent))
 
 

@@ -71,6 +71,7 @@ class Autopilot:
         self.vehicle = Vehicle()
         self.telemetry.forget()
         self.feed.parameters.refresh()
+        self._guidance.track.interrupt()
         self._guidance.announcer.start_over()
         if self._failover:
             self._failover.lose_sight()
@@ -80,6 +81,7 @@ class Autopilot:
     def handle(self, message: Message, now_s: float) -> None:
         if now_s - self._heard_s > _PAUSE_S:
             self.requests.start_over()
+            self._guidance.track.interrupt()
         self._heard_s = now_s
         self.requests.count(message)
         self.telemetry.handle(message, now_s)

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 
 from .wire import Firmware, Message, mavlink
 
@@ -15,10 +14,10 @@ _ORIGIN_REFRESH_S = 5.0  # PX4's origin can move
 def streams_hz(firmware: Firmware, *, gimbal: bool, failover: bool) -> dict[str, float]:
     rates_hz: dict[str, float] = {"ATTITUDE_QUATERNION": 50, "GPS_RAW_INT": 5}
     if firmware is Firmware.ARDUPILOT:
-        rates_hz |= {"GLOBAL_POSITION_INT": 10, "SCALED_PRESSURE": 10}
+        rates_hz |= {"GLOBAL_POSITION_INT": 10}
     else:
         rates_hz |= {"ALTITUDE": 10, "GLOBAL_POSITION_INT": 2}
-    rates_hz |= {"DISTANCE_SENSOR": 10, "EXTENDED_SYS_STATE": 5}
+    rates_hz |= {"SCALED_PRESSURE": 10, "DISTANCE_SENSOR": 10, "EXTENDED_SYS_STATE": 5}
     if gimbal:
         rates_hz["GIMBAL_DEVICE_ATTITUDE_STATUS"] = 25
     if failover:
@@ -55,7 +54,8 @@ class Requests:
             if self._heard[name] > rate_hz * span_s / 2:
                 self._asked.pop(name, None)
             elif self._is_time(name, now_s):
-                commands.append(self._command(mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, name, rate_hz))
+                interval = mavlink.MAV_CMD_SET_MESSAGE_INTERVAL, name, 1e6 / rate_hz
+                commands.append(_command(self._target, *interval))
         once = []
         if not has_origin or now_s - self._origin_asked_s >= _ORIGIN_REFRESH_S:
             self._origin_asked_s = now_s
@@ -64,7 +64,7 @@ class Requests:
             once.append("AUTOPILOT_VERSION")
         self._reviewed_s = now_s
         self._heard.clear()
-        return commands + self._once(once)
+        return commands + [request_once(self._target, name) for name in once]
 
     def _is_time(self, name: str, now_s: float) -> bool:
         asked_s, patience_s = self._asked.get(name, (-math.inf, _REVIEW_S / 2))
@@ -73,11 +73,13 @@ class Requests:
         self._asked[name] = now_s, min(2 * patience_s, _MAX_PATIENCE_S)
         return True
 
-    def _once(self, names: Iterable[str]) -> list[Message]:
-        return [self._command(mavlink.MAV_CMD_REQUEST_MESSAGE, name) for name in names]
 
-    def _command(self, command: int, name: str, rate_hz: float = math.inf) -> Message:
-        message_id = getattr(mavlink, f"MAVLINK_MSG_ID_{name}")
-        return mavlink.MAVLink_command_long_message(
-            *self._target, command, 0, message_id, 1e6 / rate_hz, 0, 0, 0, 0, 0
-        )
+def request_once(target: tuple[int, int], name: str) -> Message:
+    return _command(target, mavlink.MAV_CMD_REQUEST_MESSAGE, name, 0.0)
+
+
+def _command(target: tuple[int, int], command: int, name: str, interval_us: float) -> Message:
+    message_id = getattr(mavlink, f"MAVLINK_MSG_ID_{name}")
+    return mavlink.MAVLink_command_long_message(
+        *target, command, 0, message_id, interval_us, 0, 0, 0, 0, 0
+    )

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..config import Config
 from ..localization.records import Estimate
 from .autopilot import Autopilot, Guidance
+from .requests import request_once
 from .telemetry import Sensors
 from .wire import Firmware, Message, Wire, mavlink
 
@@ -44,6 +45,7 @@ class Session:
         self.wire = Wire(*identity, key=key, tap=tap)
         self._guidance = Guidance(config)
         self._heard_s: float | None = None
+        self._unnamed: tuple[int, int] | None = None  # streams, but has sent no heartbeat yet
         self._ticks = 0
 
     def receive(self, data: bytes, now_s: float) -> bool:
@@ -54,6 +56,8 @@ class Session:
             if message.get_type() == "HEARTBEAT":
                 self._handle_heartbeat(message, now_s)
             autopilot = self.autopilot
+            if autopilot is None and message.get_type() == "ATTITUDE_QUATERNION":
+                self._unnamed = message.get_srcSystem(), message.get_srcComponent()
             if autopilot is None or message.get_srcSystem() != self._system_id:
                 continue
             if message.get_srcComponent() != autopilot.target[1]:
@@ -82,6 +86,10 @@ class Session:
         messages = []
         if autopilot := self._present():
             messages = autopilot.ask(now_s) if self._listening else autopilot.converse(now_s)
+        elif self._unnamed and self._system_id in (None, self._unnamed[0]):
+            # After our own restart in flight, a second's wait for the next one counts.
+            messages.append(request_once(self._unnamed, "HEARTBEAT"))
+        self._unnamed = None
         if self._ticks % (_HEARTBEAT_TICKS if autopilot else _CALLING_TICKS) == 0:
             messages.append(_heartbeat())
         self._ticks += 1

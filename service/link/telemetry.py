@@ -15,6 +15,7 @@ from .wire import Firmware, Message, mavlink
 
 _REBOOT_STEP_S = 1.0  # a smaller step back is a packet out of order
 _MIN_BEAM_COSINE = math.cos(math.radians(35))  # beyond it the beam lands far from the aircraft
+_LIVE_S = 0.15
 _INVALID_SIGNAL = 1
 _CLIMB_SPAN_S = 0.8  # 0.2 m of barometer noise becomes 0.35 m/s
 _SCALE_HEIGHT_M = 8200.0  # of the atmosphere, within 10 % wherever drones fly
@@ -141,8 +142,9 @@ class Telemetry:
         return Sensors(self._camera(boot_s), self._height(boot_s), fix.place if fix else None)
 
     def is_live(self, time_s: float) -> bool:
+        """A few lost packets do not count against it."""
         boot_s = self.clock.boot_s(time_s)
-        return boot_s is not None and self._attitude.at(boot_s) is not None
+        return boot_s is not None and self._attitude.newest_s >= boot_s - _LIVE_S
 
     def receiver_fix(self, time_s: float) -> Fix | None:
         boot_s = self.clock.boot_s(time_s)
@@ -157,6 +159,8 @@ class Telemetry:
         if boot_s is None or self.origin is None:
             return None
         quaternion, vertical = self._attitude.at(boot_s), self._altitude.at(boot_s)
+        if quaternion is None:  # any will do: it only turns the velocity there and back
+            quaternion = self._attitude.newest
         if quaternion is None or vertical is None:
             return None
         down_m = self.origin.above_sea_m - float(vertical[0])

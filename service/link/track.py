@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, replace
 
-from ..localization.records import Estimate, Place, Status, Velocity
+from ..localization.records import Estimate, Place, Reason, Status, Velocity
 from .local_metres import moved
 
 MAX_CARRY_S = 0.5  # by the estimate's own velocity; after that there is no position
@@ -32,13 +32,21 @@ class Track:
         self._max_sigma_m = max_sigma_m
         self._estimates: deque[Estimate] = deque(maxlen=_MEMORY)
         self._relocations = 0
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        """After a break in telemetry. What the localizer guessed meanwhile, with no attitude to
+        go by, is worse than waiting for one more frame."""
+        self._estimates.clear()
+        self._interrupted = True
 
     def add(self, estimate: Estimate) -> None:
         # Giving up or moving elsewhere withdraws what the localizer said before.
         if estimate.status is Status.NONE or estimate.relocations != self._relocations:
             self._estimates.clear()
         self._relocations = estimate.relocations
-        if estimate.status is not Status.NONE:
+        self._interrupted &= estimate.reason is Reason.NO_ATTITUDE
+        if estimate.status is not Status.NONE and not self._interrupted:
             self._estimates.append(estimate)
 
     def at_rest(self, place: Place) -> Position:

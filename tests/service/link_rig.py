@@ -34,7 +34,7 @@ def truth_deg(time_s):
     return lat, lon
 
 
-def fix(time_s, **changes):
+def fix(time_s, /, **changes):
     velocity = Velocity(20 / math.sqrt(2), 20 / math.sqrt(2), 0.3)
     estimate = Estimate(time_s, Status.FIX, Place(*truth_deg(time_s), 3.0), 9 * np.eye(2), velocity)
     return replace(estimate, **changes)

@@ -147,9 +147,14 @@ class Flight:
     def noted(self, text, since_s=0.0):
         return [when_s for when_s, note in self.notes if text in note and when_s >= since_s]
 
-    def judge(self, max_error_m=MAX_ERROR_M):
-        errors_m = np.array([rig.error_m(fused) for fused in self.fused])
-        assert errors_m.max() < max_error_m, errors_m.round(1).tolist()
+    def judge(self):
+        now_s = time.monotonic()
+        wrong = [
+            f"{rig.error_m(f):.1f} m off, sigma {f.sigma_m:.1f} m, {now_s - f.arrival_s:.1f} s ago"
+            for f in self.fused
+            if not rig.error_m(f) < MAX_ERROR_M
+        ]
+        assert not wrong, "\n".join(wrong) + "\n" + "".join(self.log)
         assert not any("Traceback" in line for line in self.log), "".join(self.log)
         assert self.autopilot.commands <= {511, 512, 42007}
 

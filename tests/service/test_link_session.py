@@ -13,6 +13,7 @@ from pilotage.service.localization.records import (
     Datum,
     GnssAgreement,
     Place,
+    Reason,
     Status,
 )
 
@@ -40,8 +41,8 @@ def test_positions_arrive_at_10_hz_and_one_age_whatever_inference_does(
     assert np.diff([f.arrival_s for f in rig.fused]) == pytest.approx(0.1, abs=1.1 * STEP_S)
     assert max(rig.errors_m()) < 0.05
     if takes is Output.ODOMETRY:
-        downs_m = [-readings(f.time_s).above_home_m for f in rig.fused]
-        assert [f.down_m for f in rig.fused] == pytest.approx(downs_m, abs=0.05)
+        downs_m = [-readings(f.time_s).above_home_m for f in rig.fused[1:]]  # 0 is held
+        assert [f.down_m for f in rig.fused[1:]] == pytest.approx(downs_m, abs=0.05)
     assert min(f.sigma_m for f in rig.fused) >= 3.0
 
 
@@ -308,3 +309,30 @@ def test_the_recorder_gets_whole_packets_of_both_directions():
     rig.session.receive(b"noise", rig.now_s)
     senders = [Wire(0, 0).decode(packet)[0].get_srcComponent() for packet in rig.recorded]
     assert set(senders) == {1, 191}
+
+
+@every_output
+def test_a_short_gap_in_telemetry_costs_no_position(firmware, takes):
+    rig = Rig(firmware, takes=takes).run(3, fix)
+    rig.line = lambda packet: b"" if packet[6] == 1 else packet  # by the sender's component
+    rig.run(0.25, fix).line = lambda packet: packet
+    assert max(np.diff([fused.arrival_s for fused in rig.run(1, fix).fused])) < 0.11
+
+
+@pytest.mark.parametrize("silence_s", [1, 5])
+def test_a_guess_made_without_telemetry_is_not_sent_when_the_link_returns(silence_s):
+    def guess(time_s):
+        return fix(time_s - 1, time_s=time_s, status=Status.COASTING, reason=Reason.NO_ATTITUDE)
+
+    rig = Rig().run(3, fix)
+    rig.connected = False
+    rig.run(silence_s, guess).connected = True
+    rig.run(1, guess).run(1, fix)
+    assert rig.fused[-1].arrival_s > rig.now_s - 0.11
+    assert max(rig.errors_m()) < 0.05
+
+
+@both
+def test_a_restart_in_flight_does_not_wait_for_the_next_heartbeat(firmware):
+    rig = Rig(firmware, takes=None).run(3.05, fix).restart().run(0.6, fix)
+    assert rig.fused[-1].arrival_s > rig.now_s - 0.11
