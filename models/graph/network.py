@@ -89,14 +89,15 @@ class GraphEmbedder(nn.Module):
         self.head = nn.Linear(NODE_SIZE, NODE_SIZE)
         self.graph_weight = nn.Parameter(torch.tensor(0.3))
 
-    def forward(self, windows: Tensor, landmarks: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, 1024) windows and (B, 7, 69) landmarks to (B, 320), and the layout projection."""
-        layout = windows @ self.layout_basis * self.layout_gain
+    def forward(self, windows: Tensor, landmarks: Tensor) -> Tensor:
+        """(B, 1024) windows and (B, 7, 69) landmarks to (B, 320)."""
+        return self.embed(windows @ self.layout_basis * self.layout_gain, landmarks)
+
+    def embed(self, layout: Tensor, landmarks: Tensor) -> Tensor:
         norms = layout.norm(dim=1, keepdim=True).clamp(min=MIN_LAYOUT_NORM)
         layout = layout / norms
         weight = self.graph_weight * (norms > MIN_LAYOUT_NORM)
-        embeddings = torch.cat([layout, self.embed_graphs(layout, landmarks) * weight], dim=1)
-        return embeddings, self.layout_basis * self.layout_gain
+        return torch.cat([layout, self.embed_graphs(layout, landmarks) * weight], dim=1)
 
     def embed_graphs(self, layout: Tensor, landmarks: Tensor) -> Tensor:
         """(B, 256) global nodes and (B, 7, 69) landmarks to (B, 64) unit vectors."""
@@ -119,6 +120,20 @@ class GraphEmbedder(nn.Module):
         return functional.normalize(self.head(pooled), dim=-1)
 
 
+class _FlightEmbedder(nn.Module):
+    """The network as flown: the gains folded into one projection, which it also hands out."""
+
+    folded: Tensor
+
+    def __init__(self, network: GraphEmbedder) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("folded", network.layout_basis * network.layout_gain.detach())
+
+    def forward(self, windows: Tensor, landmarks: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network.embed(windows @ self.folded, landmarks), self.folded.clone()
+
+
 def generalised_mean(nodes: Tensor, present: Tensor, power: Tensor) -> Tensor:
     """GeM pooling of (B, K, D) nodes, over those present, to (B, D)."""
     share = present / present.sum(1, keepdim=True, dtype=nodes.dtype)
@@ -132,4 +147,4 @@ def export_graph(network: GraphEmbedder, path: Path) -> None:
         "windows": torch.zeros(WINDOWS_PER_RUN, POOLED_SIZE),
         "landmarks": torch.zeros(WINDOWS_PER_RUN, LANDMARKS_PER_WINDOW, LANDMARK_SIZE),
     }
-    export_onnx(network, example, ["embeddings", "projection"], path)
+    export_onnx(_FlightEmbedder(network), example, ["embeddings", "projection"], path)

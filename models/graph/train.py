@@ -156,7 +156,7 @@ def _similarities(network: GraphEmbedder, pairs: WindowPairs, chosen: Ints) -> d
     """Cosines of each camera window (row) with each map window, whole and by global node alone."""
     device = network.layout_basis.device
     *inputs, views = (torch.from_numpy(column[chosen]).to(device).float() for column in pairs)
-    seen, mapped = network(*inputs[:2])[0], network(*inputs[2:])[0]
+    seen, mapped = network(*inputs[:2]), network(*inputs[2:])
     # Other windows of the same view overlap the right one, so they are neither right nor wrong.
     overlapping = (views[:, None] == views).fill_diagonal_(False)
     cosines = {

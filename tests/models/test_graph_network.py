@@ -84,7 +84,8 @@ def test_the_export_equals_the_network(tmp_path):
     export_graph(network, tmp_path / "graph.onnx")
     inputs = {"windows": windows.numpy(), "landmarks": landmarks.numpy()}
     outputs = load_engine(tmp_path / "graph.onnx").run(inputs)
-    for name, expected in zip(
-        ("embeddings", "projection"), network(windows, landmarks), strict=True
-    ):
-        np.testing.assert_allclose(outputs[name], expected.detach(), atol=2e-4)
+    np.testing.assert_allclose(
+        outputs["embeddings"], network(windows, landmarks).detach(), atol=2e-4
+    )
+    projection = network.layout_basis * network.layout_gain.detach()
+    np.testing.assert_allclose(outputs["projection"], projection, atol=1e-7)
