@@ -25,17 +25,18 @@ class SourceName:
     def public(self) -> str:
         """For the log: a password may be in a URL's user, path or query, or in any property."""
         if self.kind is Kind.URL:
-            scheme, _, rest = self.target.partition("://")
+            scheme, rest = re.split("[:/]+", self.target, maxsplit=1)
             # With an @ in the query, there is no telling the host from the secret.
             host = "..." if re.search("[?&].*@", rest) else rest.rpartition("@")[2]
             return f"{scheme}://{re.split('[/?#]', host)[0]}"
         if self.kind is Kind.PIPELINE:
-            return f"the pipeline from {shlex.split(self.target)[0]}"
+            return f"the pipeline from {re.split('[ !]', self.target)[0]}"
         return f"csi:{self.target}" if self.kind is Kind.CSI else self.target
 
 
 def parse_source(text: str) -> SourceName:
-    """Raises ValueError with the cure."""
+    """Raises ValueError with the cure, but never for text that may hold a password: callers quote
+    what they were given. So a pipeline is left to `check_pipeline`."""
     text = text.strip()
     prefix, _, target = text.partition(":")
     prefix, target = prefix.lower(), target.strip()
@@ -52,11 +53,11 @@ def parse_source(text: str) -> SourceName:
             raise ValueError('Name the device, as in "y16:/dev/video0"')
         return SourceName(Kind.THERMAL, target)
     if prefix == "gst":
-        return SourceName(Kind.PIPELINE, _checked_pipeline(target))
-    if re.match(r"[A-Za-z][A-Za-z0-9+]*://", text):
-        return SourceName(Kind.URL, prefix + text[len(prefix) :])
+        return SourceName(Kind.PIPELINE, target)
     if " ! " in text:
-        raise ValueError('Put "gst:" in front of a GStreamer pipeline')
+        return SourceName(Kind.PIPELINE, text)
+    if re.match(r"(?i)[a-z][a-z0-9+]*://|(rtsp|http)s?[:/]", text):
+        return SourceName(Kind.URL, re.sub("^[A-Za-z]+", lambda scheme: scheme[0].lower(), text))
     path = Path(text)
     is_device = text.startswith(("/dev/video", "/dev/v4l/")) or (
         path.parent == Path("/dev") and not path.is_file()
@@ -64,7 +65,7 @@ def parse_source(text: str) -> SourceName:
     return SourceName(Kind.V4L2 if is_device else Kind.FILE, text)
 
 
-def _checked_pipeline(pipeline: str) -> str:
+def check_pipeline(pipeline: str) -> None:
     try:
         words = shlex.split(pipeline)
     except ValueError:
@@ -73,4 +74,3 @@ def _checked_pipeline(pipeline: str) -> str:
         raise ValueError('Write elements from the source on, as in "gst:v4l2src ! jpegdec"')
     if re.search(r"!\s*\w+sink\b[^!]*$", pipeline):
         raise ValueError("Leave the sink off the pipeline's end: Pilotage adds its own")
-    return pipeline

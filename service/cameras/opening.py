@@ -11,7 +11,7 @@ from ..localization.camera import Camera
 from .capture import device_frames, stream_frames
 from .gstreamer import csi_pipeline, pipeline_frames
 from .live import LiveCamera
-from .naming import Kind, parse_source
+from .naming import Kind, check_pipeline, parse_source
 from .video_file import VideoFile
 
 
@@ -19,8 +19,10 @@ def open_camera(source: str, camera: Camera) -> LiveCamera | VideoFile:
     """A device or a stream may appear later, so only a file is checked now."""
     try:
         name = parse_source(source)
+        if name.kind is Kind.PIPELINE:
+            check_pipeline(name.target)
     except ValueError as error:
-        raise InputError(f"That is not a camera source. {error}.") from None
+        raise InputError(f"The camera's source cannot be used. {error}.") from None
     silence_opencv()
     kind, target, size_px = name.kind, name.target, (camera.width_px, camera.height_px)
     if kind is Kind.FILE and not Path(target).is_char_device():

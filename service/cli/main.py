@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...engines.errors import InputError
-from . import calibrate, demo, replay, run, score, simulate, train
+from . import calibrate, demo, doctor, engines, init, replay, run, score, simulate, train
 from . import map as map_commands
 
 BAD_INPUT_STATUS = 2
@@ -24,7 +24,10 @@ app.add_typer(map_commands.app, name="map")
 app.command()(replay.replay)
 app.command()(score.score)
 app.command()(simulate.simulate)
+app.command()(init.init)
 app.add_typer(calibrate.app, name="calibrate")
+app.add_typer(engines.app, name="engines")
+app.command()(doctor.doctor)
 app.command()(run.run)
 app.add_typer(train.app, name="train")
 

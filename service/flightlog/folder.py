@@ -66,11 +66,10 @@ class Row:
         if self.path is None:
             raise InputError(f"{self.file!r} is missing")
         try:
-            fits = self.path.stat().st_size <= _MAX_FRAME_BYTES
-            image = _decode(self.path.read_bytes()) if fits else None
-        except (OSError, cv2.error) as error:
+            image = read_image(self.path)
+        except OSError as error:
             raise InputError(f"{self.file!r} cannot be read") from error
-        if image is None or image.dtype not in (np.uint8, np.uint16):
+        if image is None:
             raise InputError(f"{self.file!r} is not a whole 8 or 16 bit image")
         if image.shape[1::-1] != self.size_px:
             raise InputError(
@@ -164,6 +163,15 @@ def encode_image(number: int, image: Image | None) -> tuple[str, bytes]:
     else:
         suffix, options = ".jpg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY]
     return f"{IMAGES_NAME}/{number:06d}{suffix}", cv2.imencode(suffix, image, options)[1].tobytes()
+
+
+def read_image(path: Path) -> Image | None:
+    """None unless the file is a whole 8 or 16 bit image."""
+    try:
+        image = _decode(path.read_bytes()) if path.stat().st_size <= _MAX_FRAME_BYTES else None
+    except cv2.error:
+        return None
+    return image if image is not None and image.dtype in (np.uint8, np.uint16) else None
 
 
 def _decode(data: bytes) -> Image | None:

@@ -191,6 +191,8 @@ def test_late_frames_are_withheld_and_a_backlog_is_cleared_by_reconnecting(monke
         ("RTSP://admin:p@s/secret@cam.invalid:554/main", Kind.URL, "rtsp://cam.invalid:554"),
         ("rtsp://cam.invalid/user=admin_password=secret", Kind.URL, "rtsp://cam.invalid"),
         ("http://cam.invalid?password=my@secret", Kind.URL, "http://..."),
+        ("rtsp:/admin:secret@cam.invalid", Kind.URL, "rtsp://cam.invalid"),
+        ("v4l2src ! jpegdec", Kind.PIPELINE, "the pipeline from v4l2src"),
         ("clips/day 1.mp4", Kind.FILE, "clips/day 1.mp4"),
     ],
 )
@@ -205,7 +207,6 @@ def test_sources_are_told_apart_and_named_without_their_passwords(text, kind, pu
         ("0", "/dev/video0"),
         ("csi:left", "csi:0"),
         ("y16:0", "y16:/dev/video0"),
-        ("v4l2src ! jpegdec", 'Put "gst:"'),
         ("gst:", "from the source on"),
         ("gst:--help", "from the source on"),
         ("gst:v4l2src device='/dev", "Close the quote"),
