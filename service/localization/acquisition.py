@@ -18,6 +18,8 @@ from .verification import Lead, Trial, Verdict
 from .view import View, make_view
 
 _CANDIDATES = 4
+_FIRST_CHOICES = 2
+_TWIN_SHARE = 0.25
 _QATM_AREAS = 8
 _KNOWN_HEADING_RAD = math.radians(20)
 
@@ -35,7 +37,7 @@ class SearchRequest:
     track: Filter  # for its heading, height and calibration; its position is not used
     leads: tuple[Lead, ...]  # from earlier frames, carried to this one
     within: Circle | None
-    attempt: int | None  # searches that have failed in a row; None when checking a healthy track
+    attempt: int | None  # searches that have failed in a row; None while a track still holds
     tracked: Match | None  # that track's fix, which any other place has to beat
 
 
@@ -73,8 +75,12 @@ class Acquirer:
             trial.leads.append(Lead(request.track, tracked, Source.TRACK, tracked.global_proof / 2))
         verdict = Verdict()
         for source, candidates in self._propose(request, first, landmarks):
-            for candidate in candidates:
-                trial.examine(candidate, source)
+            for rank, candidate in enumerate(candidates):
+                # Lower ranks are there to expose a twin, which would have scored nearly as well.
+                if rank and candidate.score < _TWIN_SHARE * candidates[0].score:
+                    break
+                if rank < _FIRST_CHOICES or trial.leads:
+                    trial.examine(candidate, source)
             verdict = trial.verdict()
             if verdict.reason is not Reason.NO_MATCH:
                 break
@@ -92,7 +98,7 @@ class Acquirer:
                     carried = carry_landmarks(landmarks, first, view)
                     candidates += retrieve(view, carried, self._graph, _CANDIDATES, request.within)
                 yield Source.GRAPH, distinct(candidates, _CANDIDATES)
-            if self._use_qatm and (request.attempt is not None or not landmarks):
+            if self._use_qatm and (request.tracked is None or not landmarks):
                 areas = []
                 for view in views:
                     areas += retrieve(view, None, self._graph, _QATM_AREAS, request.within)

@@ -12,12 +12,13 @@ from ...maps.pack import MapPack
 from . import report
 from .acquisition import Acquirer, SearchRequest, SearchResult
 from .camera import Camera
-from .filter import MOUNT, Filter, Step
+from .dynamics import Step
+from .filter import HIGHEST_M, Filter
 from .frame import Frame, is_usable
 from .gnss import GnssMonitor
 from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
 from .odometry import Odometry
-from .pose import POSITION
+from .pose import POSITION, TILT
 from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source, Status
 from .retrieval import Circle
 from .settings import LocalizerSettings
@@ -27,6 +28,7 @@ from .view import too_low_to_match
 
 _LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
 _SEARCH_INTERVAL_S = 0.19
+_COASTING_SEARCH_INTERVAL_S = 0.95  # an unbroken track finds the map again by itself
 _STEPS_KEPT = 300  # how late, in frames, a search may finish
 _FIX_SIGMA_PER_HEIGHT = 0.025  # a degree and a half of tilt: from high up, no fix can be better
 _AGREEMENT_SIGMAS = 4.0
@@ -84,15 +86,19 @@ class Localizer:
         """A search of the latest frame, if one is due. Ask only when there is none under way."""
         if self._frame is None or not self._searchable:
             return None
-        checking = self._reason is None
-        if self._unsearched_s < (self._settings.cross_check_s if checking else _SEARCH_INTERVAL_S):
+        fixed, holding = self._reason is None, self._placed and self._unbroken
+        interval_s = _COASTING_SEARCH_INTERVAL_S if holding else _SEARCH_INTERVAL_S
+        if self._unsearched_s < (self._settings.cross_check_s if fixed else interval_s):
             return None
         self._unsearched_s = 0.0
-        leads = tuple(replace(lead, track=lead.track.copy()) for lead in self._leads)
-        within, attempt = (None, None) if checking else (self._hint, self._failures)
-        rival = self._match if checking else None
         return SearchRequest(
-            self._serial, self._frame, self._track.copy(), leads, within, attempt, rival
+            self._serial,
+            self._frame,
+            self._track.copy(),
+            tuple(replace(lead, track=lead.track.copy()) for lead in self._leads),
+            within=None if fixed else self._hint,
+            attempt=None if holding else self._failures,
+            tracked=self._match if fixed else None,
         )
 
     def search(self, request: SearchRequest) -> SearchResult:
@@ -148,7 +154,7 @@ class Localizer:
         frame = self._frame if reason is None else None
         if frame is None:
             self._odometry.forget()
-        motion = frame and self._odometry.update(frame, dt_s, self._track.mean[MOUNT])
+        motion = frame and self._odometry.update(frame, dt_s, self._track.mean[TILT])
         step = Step(dt_s, observation.attitude, observation.height, motion)
         self._steps.append(step)
         for track in (self._track, *(lead.track for lead in self._leads)):
@@ -289,7 +295,7 @@ def _without_nonsense(observation: Observation, pack: MapPack) -> Observation:
     if attitude and not math.isfinite(attitude.yaw_deg or 0.0):
         attitude = replace(attitude, yaw_deg=None)
     if height and (
-        not abs(height.metres) < 2e4 or (height.datum is Datum.SEA_LEVEL and not pack.terrain)
+        not abs(height.metres) < HIGHEST_M or (height.datum is Datum.SEA_LEVEL and not pack.terrain)
     ):
         height = None
     if (

@@ -1,5 +1,6 @@
 """What goes into the localizer and what comes out."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -53,6 +54,9 @@ class Attitude:
     roll_deg: float  # positive tilts the view toward the image's left
     pitch_deg: float  # positive tilts the view toward the image's top
     yaw_deg: float | None  # true bearing of the image's top; None without a compass
+
+    def tilt_from_deg(self, other: "Attitude") -> float:
+        return math.hypot(self.roll_deg - other.roll_deg, self.pitch_deg - other.pitch_deg)
 
 
 @dataclass(frozen=True)

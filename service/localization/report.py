@@ -6,7 +6,8 @@ import numpy as np
 
 from ...engines.arrays import Floats
 from ...maps.pack import MapPack
-from .filter import COMPASS_BIAS, LOG_HEIGHT_SCALE, MOUNT, VELOCITY, Filter
+from .dynamics import COMPASS_BIAS, LOG_HEIGHT_SCALE, MOUNT, VELOCITY
+from .filter import Filter
 from .pose import HEADING, clockwise
 from .records import Calibration, Place, Velocity
 

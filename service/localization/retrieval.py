@@ -38,6 +38,10 @@ class Candidate:
     def centre_m(self) -> Floats:
         return np.asarray(self.view.canvas.centre_m + self.shift_m)
 
+    def repeats(self, other: "Candidate") -> bool:
+        apart_m = np.hypot(*(self.shift_m - other.shift_m))
+        return self.view is other.view and apart_m < _VOTE_RADIUS_CELLS * self.view.cell_m
+
 
 def retrieve(
     view: View, landmarks: Landmarks | None, graph: GraphNetwork, count: int, within: Circle | None

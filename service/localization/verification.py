@@ -59,6 +59,7 @@ class Trial:
 
     def __init__(self, frame: Frame, track: Filter, pack: MapPack, matcher: Matcher) -> None:
         self._frame, self._track, self._pack, self._matcher = frame, track, pack, matcher
+        self._examined: list[Candidate] = []
         self.leads: list[Lead] = []
 
     def carry(self, lead: Lead) -> None:
@@ -77,6 +78,9 @@ class Trial:
         """Register roughly; if that shows promise, level again by its pose and register closely."""
         if any(lead.is_near(candidate.centre_m) for lead in self.leads):
             return
+        if any(candidate.repeats(earlier) for earlier in self._examined):
+            return
+        self._examined.append(candidate)
         ground_m = ground_in_view(self._pack, self._frame, candidate.pose)
         rough = self._match(candidate.view, candidate.pose, ground_m, _ROUGH, _RADIUS_CELLS)
         if rough is None or rough.strength < integrity.PROMISING_STRENGTH:
