@@ -50,6 +50,8 @@ class Link:
                     self._fault = None
             except OSError as error:
                 self._fault = error.strerror or str(error)
+                with self._news:
+                    self._session.hang_up()
                 stop.wait(_REOPEN_S)
 
     @contextmanager

@@ -95,6 +95,12 @@ class Session:
         self._ticks += 1
         return [self.wire.encode(message) for message in messages]
 
+    def hang_up(self) -> None:
+        """Only heartbeats go out until the autopilot is heard again. A new connection may take
+        bytes long before anyone reads them, and a position would be stale by then."""
+        self._heard_s = None
+        self.wire.start_over()
+
     def publish(self, estimate: Estimate) -> None:
         self._guidance.add(estimate)
 
@@ -124,8 +130,7 @@ class Session:
     def _notice_silence(self, now_s: float) -> None:
         if self._heard_s is not None and now_s - self._heard_s > SILENCE_S:
             log.warning("The autopilot has been silent for %.0f s", SILENCE_S)
-            self._heard_s = None
-            self.wire.start_over()
+            self.hang_up()
 
     def _handle_heartbeat(self, message: Message, now_s: float) -> None:
         firmware, system_id = _FIRMWARES.get(message.autopilot), message.get_srcSystem()

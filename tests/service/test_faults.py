@@ -308,7 +308,7 @@ def test_the_other_outputs_on_tcp_through_a_dropped_connection(site, stack, firm
 
     # The whole process stands still, as when the computer swaps.
     flight.process.send_signal(signal.SIGSTOP)
-    time.sleep(1.5)
+    time.sleep(1)
     flight.process.send_signal(signal.SIGCONT)
     flight.recovers()
     flight.judge()

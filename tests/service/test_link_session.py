@@ -336,3 +336,11 @@ def test_a_guess_made_without_telemetry_is_not_sent_when_the_link_returns(silenc
 def test_a_restart_in_flight_does_not_wait_for_the_next_heartbeat(firmware):
     rig = Rig(firmware, takes=None).run(3.05, fix).restart().run(0.6, fix)
     assert rig.fused[-1].arrival_s > rig.now_s - 0.11
+
+
+@every_output
+def test_a_new_connection_gets_no_position_until_the_autopilot_speaks_on_it(firmware, takes):
+    rig = Rig(firmware, takes=takes).run(3, fix)
+    rig.session.hang_up()
+    rig.connected, rig.sent = False, []
+    assert {message.get_type() for message in rig.run(1, fix).sent} == {"HEARTBEAT"}
