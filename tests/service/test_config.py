@@ -69,7 +69,7 @@ def test_the_manuals_example_is_valid(tmp_path):
         (TEXT + 'output = "GPS_INPUT"', 'Did you mean "gps_input"?'),
         (TEXT + "[launch]\nlat_deg = 47\nlon_deg = 8", "'altitude_m' in [launch] is missing"),
         (TEXT + '[recorder]\nfolder = "f"\nquota = 2', "'quota_gb' in [recorder]?"),
-        (TEXT.replace("clip.mp4", "v4l2src ! jpegdec"), 'Put "gst:" in front'),
+        (TEXT.replace("clip.mp4", "csi:front"), '"csi:0"'),
         ('mount = "fixed"\n' + TEXT, "Put [mount] on a line"),
         (TEXT.encode("utf-16"), "Save it as UTF-8"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),
