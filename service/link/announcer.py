@@ -114,7 +114,8 @@ class Announcer:
     def _alarm(self, now_s: float) -> None:
         gnss = self.estimate.gnss
         since_s = math.inf if self._alarmed_s is None else now_s - self._alarmed_s
-        if gnss.alarm and since_s >= _ALARM_REPEAT_S:
+        # The alarm outlasts the receiver's fix, but is then no longer worth repeating.
+        if gnss.alarm and since_s >= (math.inf if gnss.gap_m is None else _ALARM_REPEAT_S):
             self._alarmed_s = now_s
             gap = "" if gnss.gap_m is None else f" by {gnss.gap_m:.0f} m"
             self.tell(mavlink.MAV_SEVERITY_CRITICAL, f"GNSS disagrees{gap}")

@@ -77,7 +77,7 @@ def table(
             Parameter("VISO_TYPE", 1, "takes ODOMETRY over MAVLink"),
             delay("VISO_DELAY_MS"),
             noise("VISO_POS_M_NSE"),
-            Parameter("VISO_VEL_M_NSE", 1.0, "the default trusts vision far too much", (0.5, 5)),
+            Parameter("VISO_VEL_M_NSE", 3.0, "at 1 a copter oscillates at 120 m", (2.5, 5)),
             Parameter("VISO_QUAL_MIN", 0, "positions are fused and keep-alives are not", (-1, 1)),
             Parameter("VISO_SCALE", 1.0, "positions are in metres"),
             Parameter("EK3_SRC_OPTIONS", 0, "or the velocities of all sets are fused at once"),

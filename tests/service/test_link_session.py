@@ -344,3 +344,9 @@ def test_a_new_connection_gets_no_position_until_the_autopilot_speaks_on_it(firm
     rig.session.hang_up()
     rig.connected, rig.sent = False, []
     assert {message.get_type() for message in rig.run(1, fix).sent} == {"HEARTBEAT"}
+
+
+def test_the_alarm_is_repeated_only_while_gnss_gives_a_position():
+    rig = Rig().run(11, lambda time_s: fix(time_s, gnss=GnssAgreement(gap_m=31.0, alarm=True)))
+    rig.run(11, lambda time_s: fix(time_s, gnss=GnssAgreement(alarm=True)))
+    assert [text for text in rig.texts if "GNSS" in text] == ["GNSS disagrees by 31 m"] * 2
