@@ -64,7 +64,7 @@ class Workshop:
     def site(
         self, name: str, map_bgr: Image, camera_bgr: Image, gsd_m: float, dem: Path | None = None
     ) -> Site:
-        """Black in `map_bgr` is no data. The two are aligned, so the map is good to half a pixel."""
+        """Black in `map_bgr` is no data. The two are aligned: the map is good to half a pixel."""
         ground = ground_of(camera_bgr, gsd_m)
         raster = self.work_dir / f"{name}.tif"
         if not raster.exists():

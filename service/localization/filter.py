@@ -38,7 +38,8 @@ HIGHEST_M = 20_000.0
 
 _FIRST_SPEED_SIGMA_M_S = 20.0
 _SLOPE_MEMORY_M = 150.0
-_SLOPE_SIGMA = {False: 0.08, True: 0.01}  # without and with an elevation model
+_LEAST_SLOPE_SIGMA = 0.012
+_SLOPE_SIGMA = {False: 0.08, True: _LEAST_SLOPE_SIGMA}  # without and with an elevation model
 _TERRAIN_M2_PER_M = {False: 0.3, True: 0.05}  # how fast the ground's height becomes unknown
 _OFFSET_M2_PER_M = {Datum.GROUND: 0.05, Datum.RANGEFINDER: 0.0}
 _BAROMETRIC = (Datum.TAKEOFF, Datum.SEA_LEVEL)
@@ -59,6 +60,7 @@ class Filter(Gaussian):
         self.moved = False  # whether odometry measured the last step
         self.datum: Datum | None = None  # None until there has been a height
         self._last = Step(0.0, None, None, None)
+        self._roughness = self.slope_sigma  # the size of the slopes met lately
         self._new_ground = 1.0  # the share of the view that the last fix did not see
         self._unfixed_s = 0.0
 
@@ -107,6 +109,7 @@ class Filter(Gaussian):
         Ground that the last fix saw too has the same errors again, so only new ground counts in
         full. The rest still pins the view to the map, but says nothing more about tilt or slope.
         """
+        self._note_slope(registration.pose)
         share = min(self._new_ground, 1.0)
         difference = registration.pose - self.mean[:POSE_SIZE]
         difference[HEADING] = wrap_rad(difference[HEADING])
@@ -161,6 +164,16 @@ class Filter(Gaussian):
         """Allow that the position may be out by `shift_m`."""
         self.covariance[POSITION, POSITION] += np.outer(shift_m, shift_m)
 
+    def _note_slope(self, fitted: Floats) -> None:
+        """A slope and a tilted mount look alike, and only over flat land do they come apart soon.
+
+        So the slopes expected shrink slowly while none is seen, and grow at once when one is.
+        """
+        seen = math.hypot(*fitted[SLOPE], *self.mean[MOUNT])
+        if seen > self._roughness and not self._has_terrain:
+            self.covariance[SLOPE, SLOPE] += (seen**2 - self._roughness**2) * np.eye(2)
+            self._roughness = seen
+
     def _cross_ground(self, distance_m: float) -> None:
         """New ground has its own height and slope, and its own errors against the map."""
         height_m = self.height_m
@@ -168,7 +181,8 @@ class Filter(Gaussian):
         kept = math.exp(-distance_m / max(_SLOPE_MEMORY_M, height_m))
         self.mean[SLOPE] *= kept
         self.stretch(SLOPE, kept)
-        self.covariance[SLOPE, SLOPE] += self.slope_sigma**2 * (1 - kept**2) * np.eye(2)
+        self._roughness = max(self._roughness * math.sqrt(kept), _LEAST_SLOPE_SIGMA)
+        self.covariance[SLOPE, SLOPE] += self._roughness**2 * (1 - kept**2) * np.eye(2)
         rise_m2 = min(_TERRAIN_M2_PER_M[self._has_terrain] * distance_m, (0.3 * height_m) ** 2)
         if self.datum in _BAROMETRIC:
             self.widen({LOG_HEIGHT: -1 / height_m, GROUND_OFFSET: 1.0}, rise_m2)

@@ -33,6 +33,7 @@ _STEPS_KEPT = 300  # how late, in frames, a search may finish
 _FIX_SIGMA_PER_HEIGHT = 0.025  # a degree and a half of tilt: from high up, no fix can be better
 _AGREEMENT_SIGMAS = 4.0
 _HINT_SPEED_M_S = 40.0
+_PARKED_BELOW_M = 2.0
 _NO_USE_SEARCHING = (Reason.TOO_LOW, Reason.TOO_OBLIQUE)
 
 
@@ -168,7 +169,10 @@ class Localizer:
 
         self._searchable = reason is None
         if frame is not None and reason is None:
-            reason = self._place(frame, observation.gnss)
+            reason = self._place(frame)
+        low = self._track.datum is not None and self._track.height_m < _PARKED_BELOW_M
+        if observation.gnss is not None and (low or reason is Reason.TOO_LOW):
+            self._launch_from(observation.gnss)
         self._reason = reason
         if reason is None:
             self._note_fix(Source.TRACK)
@@ -203,25 +207,28 @@ class Localizer:
             return Reason.FROZEN_FRAME
         return None
 
-    def _place(self, frame: Frame, gnss: Place | None) -> Reason | None:
+    def _place(self, frame: Frame) -> Reason | None:
         if self._placed:
             # A cross-check weighs the track's own fix against the others, so it needs it in full.
             weigh = self._unsearched_s >= self._settings.cross_check_s
             match, reason = follow(self._track, frame, self._pack, self._matcher, weigh)
-            self._searchable = reason not in _NO_USE_SEARCHING
             if reason is None:
                 self._match = match
-            return reason
-        if not too_low_to_match(frame, self._track.pose, self._pack):
-            return Reason.SEARCHING
-        self._searchable = False
-        if gnss is not None and self._track.oriented:
-            # The launch point: odometry carries it until the map can be matched.
-            position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
-            self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
-            self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
-            self._placed = self._unbroken = True
-        return Reason.TOO_LOW
+        else:
+            too_low = too_low_to_match(frame, self._track.pose, self._pack)
+            reason = Reason.TOO_LOW if too_low else Reason.SEARCHING
+        self._searchable = reason not in _NO_USE_SEARCHING
+        return reason
+
+    def _launch_from(self, gnss: Place) -> None:
+        """Too low for the map, GNSS gives the start, and odometry carries it up from there."""
+        parked = self._match is None and self._track.height_m < _PARKED_BELOW_M
+        if not self._track.oriented or self._gnss.agreement.alarm or (self._placed and not parked):
+            return
+        position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
+        self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
+        self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
+        self._placed = self._unbroken = True
 
     def _note_fix(self, source: Source) -> None:
         self._source, self._reason, self._unbroken = source, None, True

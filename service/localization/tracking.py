@@ -10,7 +10,7 @@ from ...maps.pack import MapPack
 from .filter import Filter
 from .frame import Canvas, Frame, Relief, flat
 from .integrity import Match, gap_to_track, judge_tracked, unweighed
-from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, ground_points
+from .pose import EAST, HEADING, LOG_HEIGHT, NORTH, POSE_SIZE, POSITION, SLOPE, ground_points
 from .records import Reason
 from .registration import register
 from .view import make_view
@@ -18,7 +18,7 @@ from .view import make_view
 _RADIUS_CELLS = (9, 22)
 _SMALL_SPAN_PX = 120  # a view smaller than this has too few patches unless it is magnified
 # Added to the track's own uncertainty, so that the fit can disagree with the track.
-_LOOSENESS = {0: 10.0, 1: 10.0, HEADING: math.radians(1), LOG_HEIGHT: 0.02}
+_LOOSENESS = {EAST: 10.0, NORTH: 10.0, HEADING: math.radians(1), LOG_HEIGHT: 0.02}
 
 
 def relief_over(pack: MapPack, ground_m: float) -> Relief:
@@ -58,6 +58,7 @@ def follow(
     radius = int(np.clip(6 + 3 * sigma_m / view.cell_m, *_RADIUS_CELLS))
     for index, sigma in _LOOSENESS.items():
         covariance[index, index] += sigma**2
+    covariance[SLOPE, SLOPE] += (track.slope_sigma / 2) ** 2 * np.eye(2)
 
     registration = register(view, pose, covariance, radius, relief)
     if isinstance(registration, Reason):

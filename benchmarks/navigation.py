@@ -1,0 +1,38 @@
+"""Every navigation figure beside its target. Exits 1 if one is missed."""
+
+import sys
+
+from . import patches, peers, real_flights, simulated_flights, speed, wrong_ground
+from .command import parser_for, workshop_for
+
+SECTIONS = {
+    "arroio": real_flights.arroio,
+    "ariel": real_flights.ariel,
+    "surveyed": real_flights.surveyed,
+    "cross-date": simulated_flights.cross_date,
+    "relief": simulated_flights.relief,
+    "gaps": simulated_flights.gaps,
+    "patches": patches.patches,
+    "other-flights": wrong_ground.other_flights,
+    "lost-beside": wrong_ground.lost_beside_the_map,
+    "lost-generated": wrong_ground.lost_in_generated_ground,
+    "tracking-into": wrong_ground.tracking_into_other_ground,
+    "peers": peers.peers,
+    "speed": speed.speed,
+}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    options = parser.parse_args()
+    shop, missed = workshop_for(options), False
+    for name in options.only:
+        for figure in SECTIONS[name](shop):
+            print(figure, flush=True)
+            missed |= figure.missed
+    sys.exit(int(missed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""One good flight, damaged in named ways."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pilotage.maps.synthetic import PERIODS_M
+from pilotage.service.flightlog.score import SIMULATED, score
+from pilotage.service.localization.records import Attitude, Datum, Height, Place, Reason, Status
+
+FAULT = range(10, 16)  # three seconds
+
+
+def damaged(frames, damage, indices=FAULT):
+    return [
+        (truth, replace(seen, **damage(seen)) if index in indices else seen)
+        for index, (truth, seen) in enumerate(frames)
+    ]
+
+
+def statuses(outcomes):
+    return {each.estimate.status for each in outcomes}
+
+
+def dark_noise(seen):
+    return np.random.default_rng(int(seen.time_s * 10)).normal(8, 1, seen.image.shape).astype("u1")
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda seen: {"image": dark_noise(seen)}, Reason.NO_TEXTURE),
+        (lambda seen: {"image": np.full_like(seen.image, 255)}, Reason.NO_TEXTURE),
+        (lambda seen: {"image": None}, Reason.BAD_FRAME),
+        (lambda seen: {"image": seen.image[:100]}, Reason.BAD_FRAME),
+        (lambda seen: {"attitude": None}, Reason.NO_ATTITUDE),
+        (lambda seen: {"attitude": Attitude(math.nan, 0, 0)}, Reason.NO_ATTITUDE),
+        (lambda seen: {"attitude": Attitude(0, 110, 90)}, Reason.TOO_OBLIQUE),
+    ],
+    ids=["covered lens", "cloud", "no frame", "wrong size", "attitude dropout", "NaN", "sky"],
+)
+def test_it_coasts_through_a_short_fault(site, cruise, damage, reason):
+    outcomes = site.fly(damaged(cruise[:20], damage))
+    during = [each.estimate for each in outcomes[FAULT.start : FAULT.stop]]
+    assert {(each.status, each.reason) for each in during} == {(Status.COASTING, reason)}
+    assert np.all(np.diff([each.place.sigma_m for each in during]) > 0)
+    assert statuses(outcomes[FAULT.stop :]) == {Status.FIX}
+    assert score(outcomes, SIMULATED).wrong == 0
+
+
+def test_a_frozen_camera_gives_no_fix_and_then_no_position(site, cruise):
+    frozen = cruise[9][1].image
+    outcomes = site.fly(damaged(cruise[:36], lambda _: {"image": frozen}, range(10, 30)))
+    assert {each.estimate.reason for each in outcomes[10:30]} == {Reason.FROZEN_FRAME}
+    assert statuses(outcomes[25:30]) == {Status.NONE}
+    assert max(each.estimate.place.sigma_m for each in outcomes if each.estimate.place) <= 15
+    assert statuses(outcomes[31:]) == {Status.FIX}
+    assert score(outcomes, SIMULATED).wrong == 0
+
+
+def test_the_sigma_limit_is_a_setting(site, cruise):
+    outcomes = site.fly(damaged(cruise[:16], lambda _: {"image": None}), max_sigma_m=4)
+    assert [outcomes[i].estimate.status for i in (10, 15)] == [Status.COASTING, Status.NONE]
+
+
+def test_loud_noise_is_not_taken_for_motion(site, cruise):
+    rng = np.random.default_rng(0)
+    outcomes = site.fly(
+        damaged(cruise[:20], lambda seen: {"image": rng.integers(0, 255, seen.image.shape, "u1")})
+    )
+    during = [each.estimate for each in outcomes[FAULT.start : FAULT.stop]]
+    assert {(each.status, each.velocity) for each in during} == {(Status.COASTING, None)}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda seen: {"height": None},
+        lambda seen: {"height": Height(math.inf, Datum.GROUND)},
+        lambda seen: {"height": Height(3.0, Datum.RANGEFINDER)},
+        lambda seen: {"height": Height(-40.0, Datum.TAKEOFF)},
+        lambda seen: {"attitude": replace(seen.attitude, yaw_deg=None)},
+        lambda seen: {"attitude": replace(seen.attitude, yaw_deg=seen.attitude.yaw_deg + 70)},
+        lambda seen: {"gnss": Place(200.0, math.nan, 1.0)},
+    ],
+    ids=[
+        "no height",
+        "infinite",
+        "false echo",
+        "other datum",
+        "no compass",
+        "compass jump",
+        "GNSS",
+    ],
+)
+def test_tracking_outlasts_a_failing_sensor(site, cruise, damage):
+    result = score(site.fly(damaged(cruise[:22], damage)), SIMULATED)
+    assert (result.fixes, result.wrong) == (22, 0)
+
+
+def test_with_no_height_ever_it_refuses(site, cruise):
+    outcomes = site.fly(damaged(cruise[:3], lambda _: {"height": None}, range(3)))
+    assert {each.estimate.reason for each in outcomes} == {Reason.NO_HEIGHT}
+
+
+@pytest.mark.parametrize("jump_s", [-1000.0, -0.5, 4.0, 1e9])
+def test_a_time_jump_costs_at_most_one_frame(site, cruise, jump_s):
+    frames = damaged(cruise[:18], lambda seen: {"time_s": seen.time_s + jump_s}, range(10, 18))
+    result = score(site.fly(frames), SIMULATED)
+    assert result.fixes >= 17 and result.wrong == 0
+
+
+def test_it_recovers_from_a_jump_in_place(site, cruise):
+    elsewhere = site.frames([(100.0, -150.0), (190.0, -150.0)], rate_hz=2.0)[:8]
+    later = [(truth, replace(seen, time_s=seen.time_s + 5)) for truth, seen in elsewhere]
+    outcomes = site.fly(cruise[:10] + later)
+    assert outcomes[10].estimate.status is Status.NONE
+    assert statuses(outcomes[11:]) == {Status.FIX}
+    assert score(outcomes, SIMULATED).wrong == 0
+    assert [outcomes[i].estimate.relocations for i in (9, -1)] == [0, 1]
+
+
+def test_leaving_the_map_and_returning(site):
+    frames = site.frames([(180.0, 0.0), (430.0, 0.0), (430.0, 40.0), (180.0, 40.0)])
+    outcomes = site.fly(frames)
+    outside = [o for (t, _), o in zip(frames, outcomes, strict=True) if t.pose.east_m > 400]
+    assert {(o.estimate.status, o.estimate.reason) for o in outside} == {
+        (Status.COASTING, Reason.OFF_MAP)
+    }
+    assert max(each.error_m for each in outcomes) < 6
+    assert statuses(outcomes[-6:]) == {Status.FIX}
+
+
+def test_a_minute_at_rest_stays_put(site):
+    truth, seen = site.frames(plan={"take_off": True}, rate_hz=0.01)[0]
+    rng = np.random.default_rng(0)
+    frames = [
+        (
+            truth,
+            replace(
+                seen,
+                time_s=tick / 10,
+                image=seen.image + rng.integers(0, 2, seen.image.shape, "u1"),
+                gnss=Place(*truth.reference, 1.0),
+            ),
+        )
+        for tick in range(600)
+    ]
+    last = site.fly(frames)[-1]
+    assert last.error_m < 0.5 and last.estimate.place.sigma_m < 2
+
+
+def test_other_ground_gives_no_fix(site, make_site):
+    assert statuses(site.fly(make_site(seed=42).frames())) == {Status.NONE}
+
+
+@pytest.mark.parametrize("landscape", PERIODS_M)
+def test_repeating_ground_gives_a_refusal(make_site, landscape):
+    site = make_site(landscape, size_m=450)
+    assert statuses(site.fly(site.frames([(-60.0, 20.0), (60.0, 20.0)]))) == {Status.NONE}
