@@ -58,7 +58,7 @@ def proofs_when_tracking(shop: Workshop, site: Site, elsewhere: Ground, count: i
     for frame in scattered(elsewhere, count, (30.0, *_HEIGHTS_M), seed=2):
         seen = frame.observation
         assert seen.image is not None and seen.attitude is not None
-        track = Filter(LocalizerSettings(), None)
+        track = Filter(LocalizerSettings(), has_terrain=False)
         track.advance(Step(0.0, seen.attitude, seen.height, None))
         track.covariance *= 0.02
         track.put_at(rng.uniform(-0.7, 0.7, 2) * site.ground.bounds_m[2:], 1.0)

@@ -44,6 +44,10 @@ class Terrain:
     def median_m(self) -> float:
         return float(np.median(self.samples_m))
 
+    @cached_property
+    def range_m(self) -> tuple[float, float]:
+        return float(self.samples_m.min()), float(self.samples_m.max())
+
     def heights_m(self, east_m: ArrayLike, north_m: ArrayLike) -> Floats:
         """Bilinear, in the shape of the inputs. Past the grid, its edge carries on."""
         rows, columns = self.samples_m.shape

@@ -42,18 +42,18 @@ _LEAST_SLOPE_SIGMA = 0.012
 _SLOPE_SIGMA = {False: 0.08, True: _LEAST_SLOPE_SIGMA}  # without and with an elevation model
 _TERRAIN_M2_PER_M = {False: 0.3, True: 0.05}  # how fast the ground's height becomes unknown
 _OFFSET_M2_PER_M = {Datum.GROUND: 0.05, Datum.RANGEFINDER: 0.0}
+_ZERO_SIGMA_M = {Datum.RANGEFINDER: 0.3, Datum.SEA_LEVEL: 8.0}
 _BAROMETRIC = (Datum.TAKEOFF, Datum.SEA_LEVEL)
 
 
 class Filter(Gaussian):
     """It runs before it has a position too, so that the first fix inherits a velocity."""
 
-    def __init__(self, settings: LocalizerSettings, ground_m: float | None) -> None:
-        """`ground_m` is the likely height of the ground above sea level, if terrain is known."""
-        self._has_terrain = ground_m is not None
+    def __init__(self, settings: LocalizerSettings, has_terrain: bool) -> None:
+        self._has_terrain = has_terrain
         self._wander_rad = math.radians(settings.attitude_sigma_deg)
         self.slope_sigma = _SLOPE_SIGMA[self._has_terrain]
-        self.ground_m = ground_m or 0.0  # the level that the pose's height is measured from
+        self.ground_m = 0.0  # the level that the pose's height is measured from
         self.north_rad = 0.0  # true bearing of the grid's north
         self.oriented = False  # whether the heading is tied to north
         self.has_compass = False
@@ -147,10 +147,14 @@ class Filter(Gaussian):
         twin.mean[VELOCITY] = warp @ twin.mean[VELOCITY]
         twin.oriented = True
         twin.absorb(registration)
-        if twin._has_terrain and twin.datum in _BAROMETRIC:
-            twin.mean[GROUND_OFFSET] -= ground_m - twin.ground_m
-        twin.ground_m = ground_m
+        twin.name_ground(ground_m)
         return twin
+
+    def name_ground(self, ground_m: float) -> None:
+        """The ground that the height is measured from turns out to be at this level."""
+        if self.datum in _BAROMETRIC:
+            self.mean[GROUND_OFFSET] -= ground_m - self.ground_m
+        self.ground_m = ground_m
 
     def rebase(self, ground_m: float) -> None:
         """Measure the height from another level; the aircraft stays where it is."""
@@ -159,6 +163,17 @@ class Filter(Gaussian):
         self.mean[LOG_HEIGHT] = math.log(after_m)
         self.stretch(LOG_HEIGHT, min(before_m / after_m, 2.0))
         self.ground_m = ground_m
+
+    def assume_ground(self, ground_m: float) -> None:
+        """With no position to go by, take the ground to be at this level."""
+        if abs(ground_m - self.ground_m) < 0.1 * self.height_m:
+            self.rebase(ground_m)
+            return
+        # All that was learned of the height and the speed rested on the last guess.
+        for part in (LOG_HEIGHT, GROUND_OFFSET):
+            self.stretch(part, 0.0)
+        self.covariance[VELOCITY, VELOCITY] += _FIRST_SPEED_SIGMA_M_S**2 * np.eye(2)
+        self.ground_m, self.mean[GROUND_OFFSET], self.datum = ground_m, 0.0, None
 
     def doubt(self, shift_m: Floats) -> None:
         """Allow that the position may be out by `shift_m`."""
@@ -212,7 +227,8 @@ class Filter(Gaussian):
             above_m = max(below_m - self.mean[GROUND_OFFSET], 1.0)
             self.mean[LOG_HEIGHT] = math.log(above_m)
             self.widen({LOG_HEIGHT: 1.0}, 1.0)
-            self.widen({GROUND_OFFSET: 1.0}, (0.3 if beam else 0.3 + 0.05 * above_m) ** 2)
+            sigma_m = _ZERO_SIGMA_M.get(height.datum, 0.3 + 0.05 * above_m)
+            self.widen({GROUND_OFFSET: 1.0}, sigma_m**2)
         read_m = self.height_m * math.exp(-self.mean[LOG_HEIGHT_SCALE])
         if self.datum not in (None, height.datum):
             self._change_datum(height.datum, below_m - read_m)

@@ -13,12 +13,13 @@ from . import report
 from .acquisition import Acquirer, SearchRequest, SearchResult
 from .camera import Camera
 from .dynamics import Step
-from .filter import HIGHEST_M, Filter
+from .filter import Filter
 from .frame import Frame, is_usable
 from .gnss import GnssMonitor
 from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
 from .odometry import Odometry
 from .pose import POSITION, TILT
+from .readings import guess_ground_m, without_nonsense
 from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source, Status
 from .retrieval import Circle
 from .settings import LocalizerSettings
@@ -71,7 +72,7 @@ class Localizer:
 
     def process(self, observation: Observation) -> Estimate:
         """Track, and search on the spot when that is called for. Deterministic."""
-        observation = _without_nonsense(observation, self._pack)
+        observation = without_nonsense(observation, self._pack)
         self._step(observation)
         if request := self.search_request():
             self.adopt(self.search(request))
@@ -79,7 +80,7 @@ class Localizer:
 
     def track(self, observation: Observation) -> Estimate:
         """Like `process`, but leaves searching to the caller, and so takes a steady time."""
-        observation = _without_nonsense(observation, self._pack)
+        observation = without_nonsense(observation, self._pack)
         self._step(observation)
         return self._estimate(observation)
 
@@ -132,11 +133,7 @@ class Localizer:
             self._note_fix(proved.source)
 
     def _restart(self) -> None:
-        terrain = self._pack.terrain
-        ground_m = None if terrain is None else terrain.median_m
-        if terrain is not None and self._hint is not None:
-            ground_m = float(terrain.heights_m(*np.array(self._hint[:2])[:, None])[0])
-        self._track = Filter(self._settings, ground_m)
+        self._track = Filter(self._settings, has_terrain=self._pack.terrain is not None)
         self._odometry = Odometry()
         self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
         self._leads: list[Lead] = []
@@ -151,6 +148,8 @@ class Localizer:
 
     def _step(self, observation: Observation) -> None:
         dt_s = self._tick(observation.time_s)
+        self._update_hint(observation, dt_s)
+        self._guess_ground(observation)
         reason = self._take_frame(observation)
         frame = self._frame if reason is None else None
         if frame is None:
@@ -165,7 +164,6 @@ class Localizer:
             reason = reason or Reason.NO_HEIGHT
         if self._placed and report.largest_sigma(self._covariance()) > self._fix_limit_m():
             self._placed = False
-        self._update_hint(observation, dt_s)
 
         self._searchable = reason is None
         if frame is not None and reason is None:
@@ -192,18 +190,12 @@ class Localizer:
             return Reason.BAD_FRAME
         if observation.attitude is None:
             return Reason.NO_ATTITUDE
-        before, self._frame = (
-            self._frame,
-            Frame(observation.image, self._camera, observation.attitude),
-        )
-        if not self._frame.has_texture():
+        before, frame = self._frame, Frame(observation.image, self._camera, observation.attitude)
+        self._frame = frame
+        if not frame.has_texture():
             return Reason.NO_TEXTURE
         # A live sensor's noise never repeats.
-        if (
-            before
-            and observation.time_s is not None
-            and np.array_equal(before.grey, self._frame.grey)
-        ):
+        if before and observation.time_s is not None and np.array_equal(before.grey, frame.grey):
             return Reason.FROZEN_FRAME
         return None
 
@@ -227,6 +219,8 @@ class Localizer:
             return
         position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
         self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
+        if (terrain := self._pack.terrain) is not None:
+            self._track.name_ground(float(terrain.heights_m(*position_m[:, None])[0]))
         self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
         self._placed = self._unbroken = True
 
@@ -243,6 +237,15 @@ class Localizer:
             self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * gnss.sigma_m)
         elif self._hint is not None:
             self._hint = (*self._hint[:2], self._hint[2] + _HINT_SPEED_M_S * dt_s)
+
+    def _guess_ground(self, observation: Observation) -> None:
+        terrain, height = self._pack.terrain, observation.height
+        if self._placed or terrain is None or height is None or height.datum is not Datum.SEA_LEVEL:
+            return
+        if observation.gnss is None and self._reason is Reason.TOO_LOW:
+            self._failures += 1  # perhaps only by the last guess
+        attempt = self._failures if observation.gnss is None else 0
+        self._track.assume_ground(guess_ground_m(terrain, height.metres, self._hint, attempt))
 
     def _agrees(self, lead: Lead) -> bool:
         gap_m = lead.track.mean[POSITION] - self._track.mean[POSITION]
@@ -292,22 +295,3 @@ class Localizer:
             source=self._source if reason is None else Source.TRACK,
             reason=reason,
         )
-
-
-def _without_nonsense(observation: Observation, pack: MapPack) -> Observation:
-    """A reading that is not a number, or a height that cannot be used, is no reading."""
-    attitude, height, gnss = observation.attitude, observation.height, observation.gnss
-    if attitude and not math.isfinite(attitude.roll_deg + attitude.pitch_deg):
-        attitude = None
-    if attitude and not math.isfinite(attitude.yaw_deg or 0.0):
-        attitude = replace(attitude, yaw_deg=None)
-    if height and (
-        not abs(height.metres) < HIGHEST_M or (height.datum is Datum.SEA_LEVEL and not pack.terrain)
-    ):
-        height = None
-    if (
-        gnss
-        and not np.isfinite([*pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg), gnss.sigma_m]).all()
-    ):
-        gnss = None
-    return replace(observation, attitude=attitude, height=height, gnss=gnss)

@@ -128,6 +128,22 @@ def test_hills(make_site, datum, dem):
     assert outcomes[-1].estimate.above_ground_m == pytest.approx(heights_m[-1], abs=5)
 
 
+def test_an_altitude_below_most_of_the_map_still_finds_the_valley(make_site):
+    site = make_site(relief_m=700.0, dem=True)
+    east_m, north_m = np.meshgrid(*[np.linspace(-200, 200, 9)] * 2)
+    lowest = site.heights_m(east_m, north_m).argmin()
+    start = east_m.flat[lowest], north_m.flat[lowest]
+    frames = site.frames(
+        [start, (start[0], start[1] + 8)],
+        plan={"height_m": 90, "speed_m_s": 1.0},
+        errors=SensorErrors(datum=Datum.SEA_LEVEL),
+    )
+    assert frames[0][0].pose.altitude_m - site.pack.terrain.median_m < 40
+    outcomes = site.fly(frames)
+    assert outcomes[-1].estimate.status is Status.FIX
+    assert score(outcomes, SIMULATED).wrong == 0
+
+
 def test_odometry_carries_the_launch_point_up_and_back_to_the_ground(site):
     plan = {"height_m": 60, "take_off": True, "land": True, "gimbal": False, "climb_m_s": 4}
     frames = site.frames([(0.0, 0.0), (60.0, 0.0)], plan=plan, rate_hz=5)
