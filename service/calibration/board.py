@@ -30,7 +30,7 @@ def draw_board(square_px: int = 300) -> Image:
     size_px = tuple((count + 1) * square_px for count in SQUARES)
     margin_px = square_px // 2
     board = _BOARD.generateImage((size_px[0] - square_px, size_px[1] - square_px))
-    return cv2.copyMakeBorder(board, *[margin_px] * 4, cv2.BORDER_CONSTANT, value=(255,))
+    return np.pad(board, margin_px, constant_values=255)
 
 
 def find_board(image: Image) -> Sighting | None:
@@ -43,7 +43,8 @@ def _find(grey: Image) -> Sighting | None:
     corners, ids, *_ = cv2.aruco.CharucoDetector(_BOARD).detectBoard(grey)
     if ids is None or len(ids) < _LEAST_CORNERS:
         return None
-    board_xy = np.reshape(_BOARD.getChessboardCorners(), (-1, 3))[ids.ravel(), :2].astype(float)
+    every_xyz: Floats = np.array(_BOARD.getChessboardCorners(), float).reshape(-1, 3)
+    board_xy = every_xyz[ids.ravel().astype(int), :2]
     if np.linalg.eigvalsh(np.cov(board_xy.T))[0] < _LEAST_SPREAD**2:
         return None
     # Refined again, because OpenCV's releases differ by half a pixel in what they return.

@@ -33,7 +33,7 @@ _STEEPEST_USEFUL_DEG = 70.0
 _INTRINSICS = {"pinhole": 9, "fisheye": 8}  # fx, fy, cx, cy in widths, then the distortion
 _POSE = 6
 _FOCAL_GUESSES = np.geomspace(0.25, 5.0, 14)  # in widths
-_NO_MOTION = np.zeros(3), np.zeros(3)
+_OPENCV_FROM_CAMERA = np.array([[0.0, 1.0, 0.0], [-1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ def _varied(sightings: Sequence[Sighting], width_px: int) -> list[Sighting]:
         plane = np.column_stack([one.board_xy - one.board_xy.mean(axis=0), one.board_xy[:, 0] ** 0])
         affine = np.linalg.lstsq(plane, one.pixels_xy, rcond=None)[0]
         outlines.append((affine * [[4], [4], [1]]).ravel() / width_px)
-    chosen, gaps = [], np.full(len(sightings), np.inf)
+    chosen: list[int] = []
+    gaps = np.full(len(sightings), np.inf)
     while len(chosen) < _MOST_VIEWS and gaps.max() > _DISTINCT_SHARE:
         chosen.append(index := int(gaps.argmax()))
         gaps = np.minimum(gaps, np.linalg.norm(np.array(outlines) - outlines[index], axis=1))
@@ -96,43 +97,51 @@ def _fit(views: list[Sighting], size_px: tuple[int, int], model: Model) -> Fit:
         poses = values[count:].reshape(-1, _POSE)
         axes = np.array([cv2.Rodrigues(pose[:3])[0][:, :2] for pose in poses])
         points = np.einsum("nij,nj->ni", axes[owner], board_xy) + poses[owner, 3:]
-        return np.asarray(_project(points, values[:count], model) * width_px - pixels_xy)
+        return np.asarray(_project(points, _camera(values, size_px, model)) - pixels_xy)
 
-    def start(focal: float) -> Floats:
-        intrinsics = np.zeros(count)
-        intrinsics[:4] = focal, focal, 0.5, height_px / width_px / 2
+    def posed(intrinsics: Floats) -> Floats:
         camera = _camera(intrinsics, size_px, model)
         return np.concatenate([intrinsics, *(_pose(one, camera) for one in views)])
 
-    best = min(map(start, _FOCAL_GUESSES), key=lambda values: np.abs(residuals(values)).mean())
+    centre, undistorted = (0.5, height_px / width_px / 2), np.zeros(count - 4)
+    starts = (posed(np.array([focal, focal, *centre, *undistorted])) for focal in _FOCAL_GUESSES)
     shared = np.tile(np.arange(count), (len(owner), 1))
-    own = count + _POSE * owner[:, None] + np.arange(_POSE)
-    return solve(residuals, best, np.hstack([shared, own]))
+    columns = np.hstack([shared, count + _POSE * owner[:, None] + np.arange(_POSE)])
+    rough = solve(residuals, min(starts, key=lambda x: np.abs(residuals(x)).mean()), columns)
+    if not rough.values[:2].min() > 0:
+        return rough
+    # Through a guessed lens a board can seem to lean the wrong way, and no small step mends that.
+    again = solve(residuals, posed(rough.values[:count]), columns)
+    return min(rough, again, key=lambda fit: fit.errors.mean())
 
 
 def _pose(view: Sighting, camera: Camera) -> Floats:
-    points = _opencv_axes(camera.rays(view.pixels_xy))
-    plane = points[:, :2] / np.maximum(points[:, 2:], 0.05)
+    """The board's rotation vector and origin, in OpenCV's axes."""
+    rays = camera.rays(view.pixels_xy) @ _OPENCV_FROM_CAMERA.T
+    # Solved for a camera that faces the board, since a fisheye also sees beside itself.
+    x, y, z = rays.mean(axis=0)
+    off_axis = max(math.hypot(x, y), 1e-9)
+    facing = cv2.Rodrigues(np.array([-y, x, 0.0]) / off_axis * math.atan2(off_axis, z))[0]
+    rays = rays @ facing
+    plane = rays[:, :2] / np.maximum(rays[:, 2:], 0.05)
     board = np.column_stack([view.board_xy, np.zeros(len(plane))])
-    _, turn, shift = cv2.solvePnP(board, plane, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_SQPNP)
-    return np.concatenate([turn.ravel(), shift.ravel()])
+    _, turn, shift = cv2.solvePnP(board, plane, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_IPPE)
+    turn = cv2.Rodrigues(facing @ cv2.Rodrigues(turn)[0])[0]
+    return np.asarray(np.nan_to_num(np.concatenate([turn.ravel(), facing @ shift.ravel()])))
 
 
-def _opencv_axes(rays: Floats) -> Floats:
-    return np.column_stack([rays[:, 1], -rays[:, 0], rays[:, 2]])
-
-
-def _project(points: Floats, intrinsics: Floats, model: Model) -> Floats:
-    """(N, 3) points in OpenCV's axes to (N, 2) positions, in widths of the picture."""
-    fx, fy, cx, cy = intrinsics[:4]
-    matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    project = cv2.fisheye.projectPoints if model == "fisheye" else cv2.projectPoints
-    return np.reshape(project(points[:, None], *_NO_MOTION, matrix, intrinsics[4:])[0], (-1, 2))
+def _project(points: Floats, camera: Camera) -> Floats:
+    """(N, 3) points in OpenCV's axes to (N, 2) pixels, smoothly even where the lens is wrong."""
+    if camera.model == "fisheye":  # OpenCV's stops at 90 degrees
+        return np.column_stack(camera.project(points @ _OPENCV_FROM_CAMERA)[:2])
+    matrix = np.array([[camera.fx_px, 0, camera.cx_px], [0, camera.fy_px, camera.cy_px], [0, 0, 1]])
+    still, distortion = np.zeros(3), np.array(camera.distortion)
+    return np.reshape(cv2.projectPoints(points, still, still, matrix, distortion)[0], (-1, 2))
 
 
 def _camera(values: Floats, size_px: tuple[int, int], model: Model) -> Camera:
-    fx_px, fy_px, cx_px, cy_px = (values[:4] * size_px[0]).round(3).tolist()
-    distortion = values[4 : _INTRINSICS[model]].round(7).tolist()
+    fx_px, fy_px, cx_px, cy_px = (values[:4] * size_px[0]).tolist()
+    distortion = values[4 : _INTRINSICS[model]].tolist()
     return Camera(*size_px, fx_px, fy_px, cx_px, cy_px, model, tuple(distortion))
 
 
@@ -152,11 +161,17 @@ def _require_certainty(camera: Camera, fit: Fit, views: list[Sighting]) -> float
     shares = np.stack(np.meshgrid(*[np.linspace(0.02, 0.98, 9)] * 2), axis=-1).reshape(-1, 2)
     pixels_xy = shares * size_px
     rays = camera.rays(pixels_xy)
+    useful = rays[:, 2] > math.cos(math.radians(_STEEPEST_USEFUL_DEG))
+    pixels_xy, rays, shares = pixels_xy[useful], rays[useful], shares[useful]
+    # A turn of all rays together is no fault of the lens: the mount's angles take it up.
+    turns = np.cross(np.eye(3), rays[:, None]).swapaxes(1, 2).reshape(-1, 3)
     variances, axes = np.linalg.eigh(fit.covariance[:count, :count])
     squares = np.zeros(len(rays))
     for step in (axes * np.sqrt(variances.clip(0))).T:
         moved = _camera(fit.values[:count] + step, size_px, camera.model).rays(pixels_xy)
-        squares += np.sum((moved - rays) ** 2, axis=1)
+        change = (moved - rays).ravel()
+        change -= turns @ (np.linalg.pinv(turns) @ change)
+        squares += np.sum(change.reshape(-1, 3) ** 2, axis=1)
     sigmas_deg = np.nan_to_num(np.degrees(np.sqrt(squares)), nan=np.inf)
     # Beyond the last corner seen, a polynomial may fold back and leave pixels with no ray.
     x_px, y_px, _ = camera.project(rays)
@@ -165,7 +180,6 @@ def _require_certainty(camera: Camera, fit: Fit, views: list[Sighting]) -> float
     seen_xy = np.concatenate([one.pixels_xy for one in views])
     gaps_px = np.linalg.norm(pixels_xy[:, None] - seen_xy, axis=2).min(axis=1)
     sigmas_deg[gaps_px > _MAX_GAP_SHARE * math.hypot(*size_px)] = np.inf
-    sigmas_deg[rays[:, 2] < math.cos(math.radians(_STEEPEST_USEFUL_DEG))] = 0.0
     if sigmas_deg.max() > MAX_SIGMA_DEG:
         x, y = shares[sigmas_deg.argmax()]
         where = f"{'top' if y < 0.5 else 'bottom'} {'left' if x < 0.5 else 'right'}"

@@ -17,7 +17,7 @@ _LENGTH_BYTES = 2
 _LAST_PACKET = _HAS_CAPS = _MORE_LENGTH = 0x80
 _TICKS_A_SECOND = 90_000
 _TICKS_WRAP = 1 << 32
-_DTYPES = {"GRAY8": np.dtype("u1"), "GRAY16_LE": np.dtype("<u2")}
+_DTYPES = {"GRAY8": "u1", "GRAY16_LE": "<u2"}
 
 OUTPUT_CAPS = "video/x-raw,format={" + ",".join(_DTYPES) + "}"
 
@@ -64,7 +64,7 @@ class Depayloader:
         return self._ticks / _TICKS_A_SECOND
 
     def _image(self, body: bytearray, start: int) -> Image:
-        dtype = _DTYPES[self._caps["format"]]
+        dtype = np.dtype(_DTYPES[self._caps["format"]])
         width_px, height_px = int(self._caps["width"]), int(self._caps["height"])
         stride = -(-width_px * dtype.itemsize // 4) * 4  # rows are padded to four bytes
         return np.ndarray(

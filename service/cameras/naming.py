@@ -37,7 +37,7 @@ class SourceName:
 def parse_source(text: str) -> SourceName:
     """Raises ValueError with the cure, but never for text that may hold a password: callers quote
     what they were given. So a pipeline is left to `check_pipeline`."""
-    text = text.strip()
+    text = text.replace("\u00a0", " ").strip()  # pipelines get copied from web pages
     prefix, _, target = text.partition(":")
     prefix, target = prefix.lower(), target.strip()
     if "\0" in text:

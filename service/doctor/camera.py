@@ -34,13 +34,12 @@ class Sample:
 
 
 def check_camera(config: Config, timeout_s: float) -> Iterator[Finding]:
+    camera = None
     try:
         camera = read_camera(config.camera.calibration)
+        yield _lens(camera)
     except InputError as error:
         yield Finding(Grade.FAILURE, "lens", f"{error} `pilotage calibrate lens` writes it.")
-        camera = None
-    else:
-        yield _lens(camera)
     try:
         source = open_camera(config.camera.source, camera or Camera.from_hfov(*_USUAL_SIZE_PX, 90))
     except InputError as error:

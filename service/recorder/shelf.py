@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,12 +73,17 @@ def _numbered(folder: Path) -> list[tuple[int, Path]]:
     return sorted((int(match[1]), path) for match, path in matches if match)
 
 
-def _own_files(path: Path) -> list[Path]:
-    """The note comes last, so that a deletion cut short is taken up again."""
+def _own_files(path: Path) -> Iterator[Path]:
+    """One at a time, as a long list would hold the interpreter's lock against the flight's threads.
+
+    The note comes last, so that a deletion cut short is taken up again.
+    """
     images = path / IMAGES_NAME
-    files = list(images.iterdir()) if images.is_dir() and not images.is_symlink() else []
+    if images.is_dir() and not images.is_symlink():
+        with os.scandir(images) as entries:
+            yield from (images / one.name for one in entries if _IMAGE_NAME.fullmatch(one.name))
     others = (path / name for name in (TLOG_NAME, FRAMES_NAME, CAMERA_NAME, NOTE_NAME))
-    return [*(f for f in files if _IMAGE_NAME.fullmatch(f.name)), *filter(os.path.lexists, others)]
+    yield from filter(os.path.lexists, others)
 
 
 def _delete(path: Path) -> None:

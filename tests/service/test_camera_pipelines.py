@@ -24,7 +24,7 @@ LIVE = "videotestsrc is-live=true ! video/x-raw,width=64,height=48,framerate=25/
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that sees Debian's python3-gi
 RTSP_IMPORTS = """
 import gi
-gi.require_version("GstRtspServer", "1.0")
+gi.require_versions({"Gst": "1.0", "GstRtspServer": "1.0"})
 from gi.repository import GLib, Gst, GstRtspServer as Rtsp
 """
 RTSP_SERVER = f"""{RTSP_IMPORTS}

@@ -192,7 +192,7 @@ def test_late_frames_are_withheld_and_a_backlog_is_cleared_by_reconnecting(monke
         ("rtsp://cam.invalid/user=admin_password=secret", Kind.URL, "rtsp://cam.invalid"),
         ("http://cam.invalid?password=my@secret", Kind.URL, "http://..."),
         ("rtsp:/admin:secret@cam.invalid", Kind.URL, "rtsp://cam.invalid"),
-        ("v4l2src ! jpegdec", Kind.PIPELINE, "the pipeline from v4l2src"),
+        ("v4l2src\u00a0! jpegdec", Kind.PIPELINE, "the pipeline from v4l2src"),
         ("clips/day 1.mp4", Kind.FILE, "clips/day 1.mp4"),
     ],
 )
