@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 from ultralytics.utils.loss import v8DetectionLoss
 
+from ...engines.arrays import Ints
 from ...engines.detector import CLASS_NAMES
 from .crops import CROP_PX, Crop
-from .taxonomy import BUILDING, BUILDING_KINDS, class_mask, is_building
+from .taxonomy import BUILDING, BUILDING_KINDS, class_mask, is_building, merge_kinds
 
 _GAINS = SimpleNamespace(box=7.5, cls=1.0, dfl=1.5)
 _KIND_GAIN = 0.3
@@ -46,7 +47,7 @@ class DetectionLoss:
         classes = np.concatenate([crop.classes for crop in crops])
         targets = {
             "batch_idx": np.repeat(np.arange(len(crops)), counts),
-            "cls": np.where(is_building(classes), BUILDING, classes),
+            "cls": merge_kinds(classes),
             "bboxes": np.vstack([crop.boxes_px for crop in crops]) / CROP_PX,
         }
         (matched, box_in_crop, *_), losses, _ = self._loss.get_assigned_targets_and_loss(
@@ -65,7 +66,7 @@ class DetectionLoss:
         )
 
 
-def _kind_loss(logits: Tensor, classes: Any) -> Tensor:
+def _kind_loss(logits: Tensor, classes: Ints) -> Tensor:
     """On a building, every other output is known: its kind if it has one, and nothing else."""
     one_hot = np.eye(len(CLASS_NAMES), dtype=np.float32)[classes]
     counted = is_building(classes)[:, None] & ~class_mask(BUILDING)

@@ -5,19 +5,21 @@ are two. That is what localization needs of a landmark: that it is found again.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import torch
 
 from ...engines.arrays import Floats, Image
-from ...engines.detector import Detector
+from ...engines.detector import CLASS_NAMES, Detector, Landmarks
 from ..imagery import Ground
-from .labels import Labelled, at_map_scale, overlaps, with_buildings
+from .labels import EVERY_CLASS, Labelled, at_map_scale, overlaps, with_buildings
 from .network import FlightDetector
-from .taxonomy import is_building
+from .taxonomy import BUILDING, merge_kinds
 
 _SURE, _POSSIBLE = 0.3, 0.1  # mean score over the views
+_SURE_WITHOUT_REAL_LABELS = 0.5  # in each view; these classes get no benefit of the doubt
 _SAME_OBJECT_IOU = 0.4
 
 
@@ -40,14 +42,28 @@ def label_ground(engine: TorchEngine, ground: Ground) -> list[Labelled]:
     """One labelled image for each date."""
     first, second = (at_map_scale(bgr, ground.gsd_m) for bgr in (ground.map_bgr, ground.camera_bgr))
     detector = Detector(engine, min_score=_POSSIBLE)
-    boxes_px, scores = _buildings(detector, first)
+    found = _detect(detector, first)
     # Mirrored about the rising diagonal, which moves every pixel and turns the shadows.
-    other_px, other_scores = _buildings(detector, second[::-1, ::-1].transpose(1, 0, 2))
-    other_px = other_px[:, [1, 0, 3, 2]]
-    other_px[:, :2] = np.array(first.shape[1::-1]) - other_px[:, :2]
-    sure_px, doubtful_px = agree(boxes_px, scores, other_px, other_scores)
-    dates = (first, second) if ground.has_two_dates else (first,)
-    return [with_buildings(bgr, sure_px, doubtful_px) for bgr in dates]
+    other = _detect(detector, second[::-1, ::-1].transpose(1, 0, 2))
+    other.boxes_px[:] = other.boxes_px[:, [1, 0, 3, 2]]
+    other.boxes_px[:, :2] = np.array(first.shape[1::-1]) - other.boxes_px[:, :2]
+    sure, doubtful = [], []
+    for index in range(len(CLASS_NAMES)):
+        least = _POSSIBLE if index == BUILDING else _SURE_WITHOUT_REAL_LABELS
+        a, b = (v.select((v.classes == index) & (v.scores >= least)) for v in (found, other))
+        sure_px, doubtful_px = agree(a.boxes_px, a.scores, b.boxes_px, b.scores)
+        sure.append(sure_px)
+        doubtful.append(doubtful_px)
+    classes = np.repeat(np.arange(len(sure)), [len(boxes_px) for boxes_px in sure])
+    # Speaking for every class is what silences, on real ground, those known only from drawings.
+    return [
+        replace(
+            with_buildings(bgr, np.vstack(sure), doubtful[BUILDING]),
+            classes=classes,
+            speaks_for=EVERY_CLASS,
+        )
+        for bgr in ((first, second) if ground.has_two_dates else (first,))
+    ]
 
 
 def agree(
@@ -70,8 +86,7 @@ def agree(
     )
 
 
-def _buildings(detector: Detector, bgr: Image) -> tuple[Floats, Floats]:
+def _detect(detector: Detector, bgr: Image) -> Landmarks:
     grey = cv2.cvtColor(np.ascontiguousarray(bgr), cv2.COLOR_BGR2GRAY)
     found = detector.detect(grey, np.ones(grey.shape, bool))
-    found = found.select(is_building(found.classes))
-    return found.boxes_px, found.scores
+    return replace(found, classes=merge_kinds(found.classes))

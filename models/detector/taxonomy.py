@@ -25,3 +25,7 @@ def class_mask(*indices: int) -> Mask:
 
 def is_building(classes: Ints) -> Mask:
     return np.isin(classes, (BUILDING, *BUILDING_KINDS))
+
+
+def merge_kinds(classes: Ints) -> Ints:
+    return np.where(is_building(classes), BUILDING, classes)
