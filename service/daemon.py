@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+import numpy as np
+
 from ..engines.arrays import Image
 from ..engines.errors import InputError
 from ..maps.pack import MapPack
@@ -33,6 +35,7 @@ from .weights import open_models
 log = logging.getLogger(__name__)
 
 _IDLE_S = 0.1
+_REPEAT_S = 0.25
 # How long each thread may take over one turn. A search of a whole map is slow by nature.
 _TRACKING_LIMIT_S = 1.0
 _LINK_LIMIT_S = 3.0
@@ -97,8 +100,16 @@ class Daemon:
         return state, detail + (f"; not recording: {fault}" if fault else "")
 
     def _capture(self, stop: threading.Event) -> None:
-        due_s = -math.inf
+        due_s, last = -math.inf, None
         for frame in self._source.frames(stop):
+            # A slow sensor in a fast stream repeats its frames, which is not yet a freeze.
+            if (
+                last
+                and frame.time_s - last.time_s < _REPEAT_S
+                and np.array_equal(frame.image[::8], last.image[::8])
+            ):
+                continue
+            last = frame
             # The slack keeps a camera that runs at the limit from losing frames to jitter.
             if frame.time_s >= due_s - self._period_s / 4:
                 due_s = max(due_s, frame.time_s - self._period_s / 2) + self._period_s

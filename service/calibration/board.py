@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image
-from .grey import to_grey
+from ..localization.frame import to_grey
 
 SQUARES = (11, 8)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...engines.arrays import Floats, Image
 from ..localization.camera import Camera
-from .grey import to_grey
+from ..localization.frame import to_grey
 
 _WIDTH_PX = 640
 _MOST_FEATURES = 600

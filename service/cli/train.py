@@ -53,7 +53,7 @@ def matcher(
 def detector(
     data: DataArgument,
     output: OutputOption,
-    steps: StepsOption = 4000,
+    steps: StepsOption = 6600,
     seed: SeedOption = 0,
     generated: GeneratedOption = 80,
     models: ModelsOption = None,
@@ -69,10 +69,10 @@ def detector(
 def graph(
     data: DataArgument,
     output: OutputOption,
-    steps: StepsOption = 1500,
+    steps: StepsOption = 400,
     seed: SeedOption = 0,
     generated: GeneratedOption = 80,
-    views: Annotated[int, typer.Option(min=16, help="Map and camera pairs to draw.")] = 5000,
+    views: Annotated[int, typer.Option(min=16, help="Map and camera pairs to draw.")] = 4000,
     models: ModelsOption = None,
 ) -> None:
     """Train the graph network on the matcher and the detector of the output folder."""

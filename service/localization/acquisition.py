@@ -12,15 +12,18 @@ from .frame import Frame
 from .integrity import Match
 from .pose import HEADING, LOG_HEIGHT, SLOPE
 from .qatm import rank_areas
+from .readings import LIKELY_HEIGHTS_M
 from .records import Datum, Reason, Source
 from .retrieval import Candidate, Circle, carry_landmarks, distinct, retrieve
 from .verification import Lead, Trial, Verdict
-from .view import View, make_view
+from .view import View, make_view, too_low_to_match
 
 _CANDIDATES = 4
 _FIRST_CHOICES = 2
 _TWIN_SHARE = 0.25
+_FEWEST_LANDMARKS = 3  # one or two boxes in open country are more often trees than buildings
 _QATM_AREAS = 8
+_GUESSED_HEIGHTS = 5
 _KNOWN_HEADING_RAD = math.radians(20)
 
 # Guesses at how wrong the sensors are: degrees to turn, and a factor on the height.
@@ -61,12 +64,19 @@ class Acquirer:
         """A pure function of the request."""
         pose = request.track.pose
         pose[SLOPE] = 0.0
+        if request.track.ground_is_unknown and request.attempt is not None:
+            too_low = too_low_to_match(request.frame, pose, self._pack)
+            if too_low or request.attempt % 3 == 2:
+                turn = request.attempt if too_low else request.attempt // 3
+                pose[LOG_HEIGHT] = math.log(LIKELY_HEIGHTS_M[turn % _GUESSED_HEIGHTS])
         first = make_view(request.frame, pose, self._pack, self._matcher)
         if isinstance(first, Reason):
             return SearchResult(request.serial, Verdict(reason=first))
         landmarks = self._detector and self._detector.detect(first.grey, first.valid)
         if not landmarks and not self._use_qatm:
             return SearchResult(request.serial, Verdict(reason=Reason.NO_LANDMARKS))
+        if landmarks and self._use_qatm and len(landmarks) < _FEWEST_LANDMARKS:
+            landmarks = None
 
         trial = Trial(request.frame, request.track, self._pack, self._matcher)
         for lead in request.leads:

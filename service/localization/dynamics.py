@@ -21,7 +21,11 @@ STATE_SIZE = 15
 
 LOWEST_M = 0.3
 
-_ACCELERATION = 2.5  # m/s a root second: covers a copter that brakes hard while blind
+# In m/s a root second. Blind, it covers a copter that brakes hard. With odometry it is far looser:
+# an autopilot averages noise away, but turns a lagging velocity into errors of tilt and heading.
+_BLIND_ACCELERATION = 2.5
+_SEEN_ACCELERATION = 15.0
+_QUICK_STEP_S = 0.1  # over longer steps the shift outweighs its noise, and there is no lag to cure
 _TILT_MEMORY_S = 5.0
 _MOTION_GATE = 30.0  # chi-squared; no aircraft changes its velocity faster
 _UNKNOWN = 0.3**2  # variance of a turn or climb that odometry is about to measure
@@ -42,7 +46,8 @@ def move_by_odometry(state: Gaussian, last: Step, step: Step, wander_rad: float)
     motion = step.motion
     if motion is None or step.attitude is None or last.attitude is None:
         return False
-    transition, noise = _drift(last, step, motion.change[0], wander_rad)
+    acceleration = max(_SEEN_ACCELERATION * min(_QUICK_STEP_S / step.dt_s, 1), _BLIND_ACCELERATION)
+    transition, noise = _drift(last, step, motion.change[0], wander_rad, acceleration)
     noise[HEADING, HEADING] = noise[LOG_HEIGHT, LOG_HEIGHT] = _UNKNOWN
     # A jolt that the pictures show plainly was real, whatever the attitude sensor says.
     jolt = (motion.change[2:] / 2) ** 2 - motion.covariance.diagonal()[2:]
@@ -83,7 +88,7 @@ def move_blind(state: Gaussian, last: Step, step: Step, wander_rad: float) -> No
     if last.height and step.height and last.height.datum == step.height.datum:
         risen_m = (step.height.metres - last.height.metres) * math.exp(state.mean[LOG_HEIGHT_SCALE])
         climb = math.log(max(height_m + risen_m, LOWEST_M) / height_m)
-    transition, noise = _drift(last, step, turn_rad, wander_rad)
+    transition, noise = _drift(last, step, turn_rad, wander_rad, _BLIND_ACCELERATION)
     noise[HEADING, HEADING] = turn_variance
     noise[LOG_HEIGHT, LOG_HEIGHT] = min((3.0 / height_m) ** 2 * dt_s + (0.2 * climb) ** 2, 0.25)
     state.update(
@@ -99,12 +104,14 @@ def _advanced(state: Gaussian, transition: Floats, turn_rad: float, climb: float
     return np.asarray(mean)
 
 
-def _drift(last: Step, step: Step, turn_rad: float, wander_rad: float) -> tuple[Floats, Floats]:
+def _drift(
+    last: Step, step: Step, turn_rad: float, wander_rad: float, acceleration: float
+) -> tuple[Floats, Floats]:
     """The transition and the process noise, but for the noise of the turn and the climb."""
     dt_s, eye = step.dt_s, np.eye(2)
     transition, noise = np.eye(STATE_SIZE), np.zeros((STATE_SIZE, STATE_SIZE))
     transition[POSITION, VELOCITY] = dt_s * eye
-    shake = _ACCELERATION**2 * dt_s * eye
+    shake = acceleration**2 * dt_s * eye
     noise[POSITION, POSITION], noise[VELOCITY, VELOCITY] = shake * dt_s**2 / 3, shake
     noise[POSITION, VELOCITY] = noise[VELOCITY, POSITION] = shake * dt_s / 2
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,6 +38,9 @@ from .settings import LocalizerSettings
 HIGHEST_M = 20_000.0
 
 _FIRST_SPEED_SIGMA_M_S = 20.0
+_INDEPENDENT_SHARE = 0.25  # of a view's patches: neighbours see the same roofs and shadows
+_UNKNOWN_GROUND_SIGMA_M = 30.0
+_AIRBORNE_M = 3.0
 _SLOPE_MEMORY_M = 150.0
 _LEAST_SLOPE_SIGMA = 0.012
 _SLOPE_SIGMA = {False: 0.08, True: _LEAST_SLOPE_SIGMA}  # without and with an elevation model
@@ -57,12 +61,14 @@ class Filter(Gaussian):
         self.north_rad = 0.0  # true bearing of the grid's north
         self.oriented = False  # whether the heading is tied to north
         self.has_compass = False
+        self.anchored = False  # whether the map vouches for the height, against its sensor
         self.moved = False  # whether odometry measured the last step
         self.datum: Datum | None = None  # None until there has been a height
         self._last = Step(0.0, None, None, None)
         self._roughness = self.slope_sigma  # the size of the slopes met lately
         self._new_ground = 1.0  # the share of the view that the last fix did not see
         self._unfixed_s = 0.0
+        self._ground_doubted = False
 
         sigmas = np.zeros(STATE_SIZE)
         sigmas[POSITION], sigmas[VELOCITY] = 1.0, _FIRST_SPEED_SIGMA_M_S
@@ -82,6 +88,16 @@ class Filter(Gaussian):
     def height_m(self) -> float:
         return math.exp(self.mean[LOG_HEIGHT])
 
+    @property
+    def speed_m_s(self) -> float:
+        return math.hypot(*self.mean[VELOCITY])
+
+    @property
+    def ground_is_unknown(self) -> bool:
+        """Whether the height above the ground may be several times what the sensor suggests."""
+        doubted = self._ground_doubted or self.sigma(GROUND_OFFSET) > _UNKNOWN_GROUND_SIGMA_M / 2
+        return doubted and not self.anchored
+
     def copy(self) -> "Filter":
         twin = copy.copy(self)
         twin.mean, twin.covariance = self.mean.copy(), self.covariance.copy()
@@ -100,7 +116,8 @@ class Filter(Gaussian):
         if step.height is not None:
             self._read_height(step.height, repeats)
         self.mean[LOG_HEIGHT] = np.clip(self.mean[LOG_HEIGHT], *np.log([LOWEST_M, HIGHEST_M]))
-        self._last = step
+        # A blind step takes its climb from the last height that was read, however long ago.
+        self._last = step if step.height or self.moved else replace(step, height=self._last.height)
         self._unfixed_s += step.dt_s
 
     def absorb(self, registration: Registration) -> None:
@@ -110,6 +127,7 @@ class Filter(Gaussian):
         full. The rest still pins the view to the map, but says nothing more about tilt or slope.
         """
         self._note_slope(registration.pose)
+        self.anchored, self._ground_doubted = True, False
         share = min(self._new_ground, 1.0)
         difference = registration.pose - self.mean[:POSE_SIZE]
         difference[HEADING] = wrap_rad(difference[HEADING])
@@ -119,6 +137,7 @@ class Filter(Gaussian):
         rows = np.vstack([centre, np.eye(POSE_SIZE)[[HEADING, LOG_HEIGHT]]])
         sigmas = registration.cell_m * np.array([0.3, 0.3, *[1.0 / registration.span_m] * 2])
         pinned = (rows.T / sigmas**2) @ rows * min(self._unfixed_s, 1.0) * (1 - share)
+        share *= _INDEPENDENT_SHARE
         information = share * registration.information + pinned
         self.inform(information, share * registration.pull + information @ difference)
         self._new_ground = self._unfixed_s = 0.0
@@ -169,11 +188,8 @@ class Filter(Gaussian):
         if abs(ground_m - self.ground_m) < 0.1 * self.height_m:
             self.rebase(ground_m)
             return
-        # All that was learned of the height and the speed rested on the last guess.
-        for part in (LOG_HEIGHT, GROUND_OFFSET):
-            self.stretch(part, 0.0)
-        self.covariance[VELOCITY, VELOCITY] += _FIRST_SPEED_SIGMA_M_S**2 * np.eye(2)
-        self.ground_m, self.mean[GROUND_OFFSET], self.datum = ground_m, 0.0, None
+        self.ground_m = ground_m
+        self._forget_height()
 
     def doubt(self, shift_m: Floats) -> None:
         """Allow that the position may be out by `shift_m`."""
@@ -220,24 +236,47 @@ class Filter(Gaussian):
 
     def _read_height(self, height: Height, repeats: float) -> None:
         below_m = height.metres - (self.ground_m if height.datum in _BAROMETRIC else 0.0)
-        beam = height.datum is Datum.RANGEFINDER
         if self.datum is None:
-            if height.datum is Datum.TAKEOFF:
-                self.mean[GROUND_OFFSET] = -self.ground_m
-            above_m = max(below_m - self.mean[GROUND_OFFSET], 1.0)
-            self.mean[LOG_HEIGHT] = math.log(above_m)
-            self.widen({LOG_HEIGHT: 1.0}, 1.0)
-            sigma_m = _ZERO_SIGMA_M.get(height.datum, 0.3 + 0.05 * above_m)
-            self.widen({GROUND_OFFSET: 1.0}, sigma_m**2)
+            self._start_height(height.datum, below_m)
         read_m = self.height_m * math.exp(-self.mean[LOG_HEIGHT_SCALE])
         if self.datum not in (None, height.datum):
             self._change_datum(height.datum, below_m - read_m)
+        error_m = below_m - read_m - self.mean[GROUND_OFFSET]
+        if self.datum is not None and not self.anchored and abs(error_m) > 5 + read_m / 2:
+            # With no fix to go by, the new reading is as likely to be the right one.
+            self._forget_height()
+            self._read_height(height, repeats)
+            return
         self.datum = height.datum
+        if error_m > 0:
+            error_m = read_m * math.log1p(error_m / read_m)  # or its logarithm would overshoot
         # A beam meets roofs and crowns that the rest of the picture does not.
+        beam = height.datum is Datum.RANGEFINDER
         sigma_m = 0.1 + 0.05 * read_m if beam else 0.5 + 0.01 * read_m
         row = {LOG_HEIGHT: read_m, LOG_HEIGHT_SCALE: -read_m, GROUND_OFFSET: 1.0}
-        error_m = below_m - read_m - self.mean[GROUND_OFFSET]
         self.measure(row, error_m, sigma_m**2 * repeats, None if beam else GROUND_OFFSET)
+
+    def _start_height(self, datum: Datum, below_m: float) -> None:
+        if datum is Datum.TAKEOFF:
+            self.mean[GROUND_OFFSET] = -self.ground_m
+        read_m = below_m - self.mean[GROUND_OFFSET]
+        above_m = max(read_m, 1.0)
+        sigma_m = _ZERO_SIGMA_M.get(datum, 0.3 + 0.05 * above_m)
+        if datum is Datum.TAKEOFF and abs(read_m) > _AIRBORNE_M:
+            sigma_m = _UNKNOWN_GROUND_SIGMA_M  # the ground here is not the one that it left
+        if datum in _BAROMETRIC and read_m < 0:
+            self.mean[GROUND_OFFSET] += read_m - above_m
+        self.mean[LOG_HEIGHT] = math.log(above_m) + self.mean[LOG_HEIGHT_SCALE]
+        self.widen({LOG_HEIGHT: 1.0}, 1.0)
+        self.widen({GROUND_OFFSET: 1.0}, sigma_m**2)
+        self._ground_doubted = sigma_m >= _UNKNOWN_GROUND_SIGMA_M
+
+    def _forget_height(self) -> None:
+        """And the speed, which was measured in heights."""
+        for part in (LOG_HEIGHT, GROUND_OFFSET):
+            self.stretch(part, 0.0)
+        self.covariance[VELOCITY, VELOCITY] += _FIRST_SPEED_SIGMA_M_S**2 * np.eye(2)
+        self.mean[GROUND_OFFSET], self.datum = 0.0, None
 
     def _change_datum(self, datum: Datum, offset_m: float) -> None:
         """A barometer's zero is unknown; that of the other sensors is the ground itself."""

@@ -52,7 +52,7 @@ class Frame:
     def __init__(self, image: Image, camera: Camera, attitude: Attitude) -> None:
         self.camera = camera
         self.attitude = attitude
-        self._octaves = {0: _to_grey(image)}
+        self._octaves = {0: to_grey(image)}
 
     @property
     def grey(self) -> Image:
@@ -119,7 +119,7 @@ def is_usable(image: Image, camera: Camera) -> bool:
     )
 
 
-def _to_grey(image: Image) -> Image:
+def to_grey(image: Image) -> Image:
     """Always a copy, so that the caller may fill its buffer again."""
     coloured = image.shape[2:] in ((3,), (4,))
     grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if coloured else image.reshape(image.shape[:2])

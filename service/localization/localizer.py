@@ -1,9 +1,11 @@
 """The localizer: decides, frame by frame, whether to track, search, coast or refuse."""
 
+import logging
 import math
 from collections import deque
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from ...engines.arrays import Floats
@@ -15,6 +17,7 @@ from .camera import Camera
 from .dynamics import Step
 from .filter import Filter
 from .frame import Frame, is_usable
+from .freeze import FreezeWatch, repeats
 from .gnss import GnssMonitor
 from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
 from .odometry import Odometry
@@ -24,7 +27,7 @@ from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source,
 from .retrieval import Circle
 from .settings import LocalizerSettings
 from .tracking import follow
-from .verification import Lead
+from .verification import Lead, Verdict
 from .view import too_low_to_match
 
 _LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
@@ -35,7 +38,9 @@ _FIX_SIGMA_PER_HEIGHT = 0.025  # a degree and a half of tilt: from high up, no f
 _AGREEMENT_SIGMAS = 4.0
 _HINT_SPEED_M_S = 40.0
 _PARKED_BELOW_M = 2.0
-_NO_USE_SEARCHING = (Reason.TOO_LOW, Reason.TOO_OBLIQUE)
+_NUMERICAL_FAULTS = (np.linalg.LinAlgError, cv2.error, ArithmeticError)
+
+_log = logging.getLogger(__name__)
 
 
 class Localizer:
@@ -72,23 +77,21 @@ class Localizer:
 
     def process(self, observation: Observation) -> Estimate:
         """Track, and search on the spot when that is called for. Deterministic."""
-        observation = without_nonsense(observation, self._pack)
-        self._step(observation)
+        observation = self._take(observation)
         if request := self.search_request():
             self.adopt(self.search(request))
         return self._estimate(observation)
 
     def track(self, observation: Observation) -> Estimate:
         """Like `process`, but leaves searching to the caller, and so takes a steady time."""
-        observation = without_nonsense(observation, self._pack)
-        self._step(observation)
+        observation = self._take(observation)
         return self._estimate(observation)
 
     def search_request(self) -> SearchRequest | None:
         """A search of the latest frame, if one is due. Ask only when there is none under way."""
         if self._frame is None or not self._searchable:
             return None
-        fixed, holding = self._reason is None, self._placed and self._unbroken
+        fixed, holding = self._reason is None, self._holds()
         interval_s = _COASTING_SEARCH_INTERVAL_S if holding else _SEARCH_INTERVAL_S
         if self._unsearched_s < (self._settings.cross_check_s if fixed else interval_s):
             return None
@@ -104,7 +107,11 @@ class Localizer:
         )
 
     def search(self, request: SearchRequest) -> SearchResult:
-        return self._acquirer.search(request)
+        try:
+            return self._acquirer.search(request)
+        except _NUMERICAL_FAULTS:
+            _log.exception("A search failed")
+            return SearchResult(request.serial, Verdict())
 
     def adopt(self, result: SearchResult) -> None:
         """Take in a search's result, carried over the frames that came while it ran."""
@@ -120,21 +127,23 @@ class Localizer:
         if proved is None:
             if self._reason is not None:
                 self._leads, self._search_reason = leads, verdict.reason or Reason.NO_MATCH
-                # While the track holds, so do its heading and height: wilder guesses can wait.
-                self._failures = 0 if self._placed else self._failures + 1
+                self._failures = 0 if self._holds() else self._failures + 1
         elif self._placed and not self._agrees(proved):
             self._leads = leads
             if proved.proof >= (OVERRULING_PROOF if self._unbroken else DECISIVE_PROOF):
                 # The two cannot both be right. Claim neither until another frame tells.
-                self._placed, self._reason = False, Reason.OFF_TRACK
-                self._relocations += 1
+                self._placed = self._track.anchored = False
+                self._reason, self._overruled = Reason.OFF_TRACK, True
         elif self._reason is not None:
+            self._relocations += self._overruled and not self._agrees(proved)
+            self._overruled = False
             self._track, self._match, self._placed = proved.track, proved.match, True
             self._note_fix(proved.source)
 
     def _restart(self) -> None:
         self._track = Filter(self._settings, has_terrain=self._pack.terrain is not None)
-        self._odometry = Odometry()
+        self._odometry, self._freeze = Odometry(), FreezeWatch()
+        self._overruled = False  # whether a search has just ruled the track out
         self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
         self._leads: list[Lead] = []
         self._placed = False  # whether the track has a position
@@ -146,6 +155,17 @@ class Localizer:
         self._search_reason = Reason.SEARCHING
         self._failures, self._unsearched_s, self._dt_s = 0, math.inf, 0.0
 
+    def _take(self, observation: Observation) -> Observation:
+        observation = without_nonsense(observation, self._pack)
+        try:
+            self._step(observation)
+        except _NUMERICAL_FAULTS:
+            # The state may be half updated. Finding the place again is quicker than a restart.
+            _log.exception("A frame could not be tracked")
+            self._restart()
+            self._reason = Reason.BAD_FRAME
+        return observation
+
     def _step(self, observation: Observation) -> None:
         dt_s = self._tick(observation.time_s)
         self._update_hint(observation, dt_s)
@@ -155,6 +175,8 @@ class Localizer:
         if frame is None:
             self._odometry.forget()
         motion = frame and self._odometry.update(frame, dt_s, self._track.mean[TILT])
+        if self._freeze.is_frozen(motion, self._track.speed_m_s, self._track.height_m, dt_s):
+            motion, reason = None, Reason.FROZEN_FRAME
         step = Step(dt_s, observation.attitude, observation.height, motion)
         self._steps.append(step)
         for track in (self._track, *(lead.track for lead in self._leads)):
@@ -163,7 +185,7 @@ class Localizer:
         if self._track.datum is None:
             reason = reason or Reason.NO_HEIGHT
         if self._placed and report.largest_sigma(self._covariance()) > self._fix_limit_m():
-            self._placed = False
+            self._placed = self._track.anchored = False
 
         self._searchable = reason is None
         if frame is not None and reason is None:
@@ -194,8 +216,7 @@ class Localizer:
         self._frame = frame
         if not frame.has_texture():
             return Reason.NO_TEXTURE
-        # A live sensor's noise never repeats.
-        if before and observation.time_s is not None and np.array_equal(before.grey, frame.grey):
+        if before and self._dt_s and repeats(before.grey, frame.grey):
             return Reason.FROZEN_FRAME
         return None
 
@@ -209,13 +230,13 @@ class Localizer:
         else:
             too_low = too_low_to_match(frame, self._track.pose, self._pack)
             reason = Reason.TOO_LOW if too_low else Reason.SEARCHING
-        self._searchable = reason not in _NO_USE_SEARCHING
+        surely_low = reason is Reason.TOO_LOW and not self._track.ground_is_unknown
+        self._searchable = not (surely_low or reason is Reason.TOO_OBLIQUE)
         return reason
 
     def _launch_from(self, gnss: Place) -> None:
-        """Too low for the map, GNSS gives the start, and odometry carries it up from there."""
-        parked = self._match is None and self._track.height_m < _PARKED_BELOW_M
-        if not self._track.oriented or self._gnss.agreement.alarm or (self._placed and not parked):
+        """Too low for the map, the last healthy GNSS fix is the start that odometry carries on."""
+        if not self._track.oriented or self._track.anchored or self._gnss.agreement.alarm:
             return
         position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
         self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
@@ -247,6 +268,10 @@ class Localizer:
         attempt = self._failures if observation.gnss is None else 0
         self._track.assume_ground(guess_ground_m(terrain, height.metres, self._hint, attempt))
 
+    def _holds(self) -> bool:
+        """Whether the track's heading and height are good enough for wilder guesses to wait."""
+        return self._placed and self._unbroken and not self._track.ground_is_unknown
+
     def _agrees(self, lead: Lead) -> bool:
         gap_m = lead.track.mean[POSITION] - self._track.mean[POSITION]
         spread = self._covariance() + lead.track.covariance[POSITION, POSITION]
@@ -255,7 +280,7 @@ class Localizer:
     def _covariance(self) -> Floats:
         """Of the position, with the errors that no number of fixes averages away."""
         shared_m = SHARED_ERROR_CELLS * self._match.registration.cell_m if self._match else 0.0
-        floor_m2 = shared_m**2 + self._pack.accuracy_m**2
+        floor_m2 = shared_m**2 + self._pack.accuracy_m**2 + self._gnss.offset_variance_m2
         return np.asarray(self._track.covariance[POSITION, POSITION] + floor_m2 * np.eye(2))
 
     def _fix_limit_m(self) -> float:

@@ -10,7 +10,7 @@ from .filter import HIGHEST_M
 from .records import Datum, Observation
 from .retrieval import Circle
 
-_HEIGHTS_M = (120, 180, 80, 270, 55, 400, 600, 900, 1350, 2000, 3000, 4500)
+LIKELY_HEIGHTS_M = (120, 180, 80, 270, 55, 400, 600, 900, 1350, 2000, 3000, 4500)
 
 
 def without_nonsense(observation: Observation, pack: MapPack) -> Observation:
@@ -39,5 +39,5 @@ def guess_ground_m(terrain: Terrain, altitude_m: float, hint: Circle | None, att
     if hint is not None:
         likeliest_m = float(terrain.heights_m(*np.array(hint[:2])[:, None])[0])
     lowest_m, highest_m = terrain.range_m
-    others_m = [altitude_m - h for h in _HEIGHTS_M if lowest_m <= altitude_m - h <= highest_m]
+    others_m = [altitude_m - h for h in LIKELY_HEIGHTS_M if lowest_m <= altitude_m - h <= highest_m]
     return others_m[attempt // 2 % len(others_m)] if attempt % 2 and others_m else likeliest_m

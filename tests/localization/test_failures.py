@@ -49,9 +49,16 @@ def test_it_coasts_through_a_short_fault(site, cruise, damage, reason):
     assert score(outcomes, SIMULATED).wrong == 0
 
 
-def test_a_frozen_camera_gives_no_fix_and_then_no_position(site, cruise):
-    frozen = cruise[9][1].image
-    outcomes = site.fly(damaged(cruise[:36], lambda _: {"image": frozen}, range(10, 30)))
+@pytest.mark.parametrize("changing_rows", [0, 12, 270], ids=["exact", "with a clock", "with noise"])
+def test_a_frozen_camera_gives_no_fix_and_then_no_position(site, cruise, changing_rows):
+    rng = np.random.default_rng(0)
+
+    def freeze(_):
+        image = cruise[9][1].image.copy()
+        image[:changing_rows] += rng.integers(0, 4, image[:changing_rows].shape, "u1")
+        return {"image": image}
+
+    outcomes = site.fly(damaged(cruise[:36], freeze, range(10, 30)))
     assert {each.estimate.reason for each in outcomes[10:30]} == {Reason.FROZEN_FRAME}
     assert statuses(outcomes[25:30]) == {Status.NONE}
     assert max(each.estimate.place.sigma_m for each in outcomes if each.estimate.place) <= 15
@@ -97,6 +104,39 @@ def test_loud_noise_is_not_taken_for_motion(site, cruise):
 def test_tracking_outlasts_a_failing_sensor(site, cruise, damage):
     result = score(site.fly(damaged(cruise[:22], damage)), SIMULATED)
     assert (result.fixes, result.wrong) == (22, 0)
+
+
+def test_a_false_first_height_is_given_up(site, cruise):
+    frames = damaged(cruise[:5], lambda _: {"height": Height(0.0, Datum.GROUND)}, [0])
+    assert statuses(site.fly(frames)[2:]) == {Status.FIX}
+
+
+@pytest.mark.parametrize("read_m", [15.0, -20.0])
+def test_a_start_in_the_air_beyond_a_hilltop_launch(site, cruise, read_m):
+    """The ground is 100 m down, though the barometer has the aircraft near its take-off height."""
+    frames = damaged(cruise[:30], lambda _: {"height": Height(read_m, Datum.TAKEOFF)}, range(30))
+    truth, seen = frames[0]
+    frames[0] = truth, replace(seen, gnss=Place(*truth.reference, 1.0))
+    outcomes = site.fly(frames)
+    assert score(outcomes, SIMULATED).wrong == 0
+    assert statuses(outcomes[-15:]) == {Status.FIX}
+
+
+def test_a_blind_gap_in_the_climb_leaves_the_height_right(site):
+    frames = site.frames([(0.0, 0.0), (5.0, 0.0)], plan={"take_off": True}, rate_hz=4)[:52]
+    silence = {"height": None, "attitude": None}
+    outcomes = site.fly(damaged(frames, lambda _: silence, range(24, 44)))
+    true_m = frames[46][0].above_ground_m
+    assert outcomes[46].estimate.above_ground_m == pytest.approx(true_m, rel=0.15)
+
+
+def test_a_numerical_fault_costs_only_that_frame(site, cruise, monkeypatch):
+    localizer = site.localizer()
+    localizer.process(cruise[0][1])
+    with monkeypatch.context() as patch:
+        patch.setattr(np.linalg, "inv", lambda _: np.linalg.cholesky(-np.eye(2)))
+        assert localizer.process(cruise[1][1]).reason is Reason.BAD_FRAME
+    assert localizer.process(cruise[2][1]).status is Status.FIX
 
 
 def test_with_no_height_ever_it_refuses(site, cruise):
