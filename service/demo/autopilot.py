@@ -19,6 +19,7 @@ __all__ = ["Readings", "SimulatedAutopilot"]
 _COMPONENT_ID = mavlink.MAV_COMP_ID_AUTOPILOT1
 _LOOP_S = 0.02
 _SET_SOURCE_SET = 42007
+_SHORTEST_INTERVAL_US = 25_000  # ArduPlane's, the strictest of ArduPilot's vehicles
 _SWITCH_CHANNEL = 7
 _SWITCH_US = {1: 1000, 2: 1500, 3: 2000}
 
@@ -141,7 +142,10 @@ class SimulatedAutopilot:
         self.commands.add(command.command)
         result, replies = mavlink.MAV_RESULT_ACCEPTED, []
         if command.command == mavlink.MAV_CMD_SET_MESSAGE_INTERVAL:
-            self._intervals_s[round(command.param1)] = command.param2 / 1e6
+            if self._firmware is Firmware.ARDUPILOT and command.param2 < _SHORTEST_INTERVAL_US:
+                result = mavlink.MAV_RESULT_DENIED
+            else:
+                self._intervals_s[round(command.param1)] = command.param2 / 1e6
         elif command.command == mavlink.MAV_CMD_REQUEST_MESSAGE:
             replies = self._report(round(command.param1), now_s)
         elif command.command == _SET_SOURCE_SET and "SET_EKF_SOURCE_SET" not in self.lacks:

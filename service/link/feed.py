@@ -64,7 +64,8 @@ class Feed:
             return Beat(obstacle="wrong link.output")
         if output is Output.GPS_INPUT and parked and (fix := telemetry.receiver_fix(moment_s)):
             # ArduPilot arms only while both receivers have a fix, and a parked camera has none.
-            return Beat(gps_input.gps_input(now_s, fix.place, fix.above_sea_m, fix.velocity))
+            repeated = fix.place, fix.above_sea_m, fix.velocity
+            return Beat(gps_input.gps_input(now_s, *repeated, parked=True))
         if position is None:
             return self._without_position(now_s, None)
         # Every output stops with the telemetry: a link that is stalled would deliver it late.
@@ -82,7 +83,8 @@ class Feed:
         if position.last_velocity is None:
             return self._without_position(now_s, "no velocity")
         above_sea_m = aircraft.origin.above_sea_m - aircraft.down_m
-        return Beat(gps_input.gps_input(now_s, position.place, above_sea_m, position.last_velocity))
+        seen = position.place, above_sea_m, position.last_velocity
+        return Beat(gps_input.gps_input(now_s, *seen, parked=parked))
 
     def _without_position(self, now_s: float, obstacle: str | None) -> Beat:
         if self.output is Output.GPS_INPUT:

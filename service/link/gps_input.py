@@ -9,13 +9,18 @@ from .wire import Message, mavlink
 _SATELLITES = 6
 _DOP = 1.0
 _HEIGHT_SIGMA_M = 5.0
-_MIN_SPEED_SIGMA_M_S = 0.5
+_PARKED_SPEED_SIGMA_M_S = 0.5
+# The camera's velocity holds the rate of the EKF's own tilt error, so trusting it sets a copter
+# swinging. But past 1.3 ArduPilot's checks fail, and past 1.5 it announces a GPS glitch.
+_FLYING_SPEED_SIGMA_M_S = 1.25
 _ALL_IGNORED = 0xFF
 # Week 0 has ArduPilot go by arrival times. Any other would also set its clock.
 _WEEK = 0, 0
 
 
-def gps_input(now_s: float, place: Place, above_sea_m: float, velocity: Velocity) -> Message:
+def gps_input(
+    now_s: float, place: Place, above_sea_m: float, velocity: Velocity, *, parked: bool
+) -> Message:
     """There is no form without a velocity: ArduPilot would fuse zero in its place."""
     return mavlink.MAVLink_gps_input_message(
         round(now_s * 1e6),
@@ -31,7 +36,7 @@ def gps_input(now_s: float, place: Place, above_sea_m: float, velocity: Velocity
         velocity.north_m_s,
         velocity.east_m_s,
         0.0,
-        max(velocity.sigma_m_s, _MIN_SPEED_SIGMA_M_S),
+        _PARKED_SPEED_SIGMA_M_S if parked else _FLYING_SPEED_SIGMA_M_S,
         place.sigma_m,
         _HEIGHT_SIGMA_M,
         _SATELLITES,

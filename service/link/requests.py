@@ -14,7 +14,8 @@ _ORIGIN_REFRESH_S = 5.0  # PX4's origin can move
 def streams_hz(firmware: Firmware, *, gimbal: bool, failover: bool) -> dict[str, float]:
     rates_hz: dict[str, float] = {"ATTITUDE_QUATERNION": 50, "GPS_RAW_INT": 5}
     if firmware is Firmware.ARDUPILOT:
-        rates_hz |= {"GLOBAL_POSITION_INT": 10}
+        # It refuses more than 0.8 of its loop's rate, and a plane's loop runs at 50 Hz.
+        rates_hz |= {"ATTITUDE_QUATERNION": 40, "GLOBAL_POSITION_INT": 10}
     else:
         rates_hz |= {"ALTITUDE": 10, "GLOBAL_POSITION_INT": 2}
     rates_hz |= {"SCALED_PRESSURE": 10, "DISTANCE_SENSOR": 10, "EXTENDED_SYS_STATE": 5}

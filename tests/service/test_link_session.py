@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -282,6 +283,13 @@ def test_gps_input_always_has_a_real_velocity_or_no_fix():
     assert {round(speed, 2) for fused in rig.fused for speed in fused.velocity_ned_m_s} == {14.14}
     assert rig.autopilot.estimator.receiver.fix_type < 3
     assert rig.texts[-1] == "no position, no velocity"
+
+
+def test_gps_input_in_flight_states_the_widest_speed_sigma_that_ardupilot_takes():
+    for sigma_m_s in (0.1, 3.0):
+        velocity = replace(fix(START_S).velocity, sigma_m_s=sigma_m_s)
+        rig = Rig(takes=Output.GPS_INPUT).run(2, partial(fix, velocity=velocity))
+        assert 1 < rig.autopilot.estimator.receiver.speed_accuracy < 1.3
 
 
 def test_an_output_that_the_autopilot_cannot_take_is_named():
