@@ -1,0 +1,1 @@
+"""Closed-loop flights of the real daemon with the real flight stacks."""
