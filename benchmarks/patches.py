@@ -51,12 +51,18 @@ def dense_finder(matcher: Matcher, on_map: Image) -> Finder:
         grey = grey[: grey.shape[0] // 8 * 8, : grey.shape[1] // 8 * 8]
         return matcher.describe(grey, np.ones(grey.shape, bool))
 
-    planes = cv2.split(describe(on_map))
+    cells = describe(on_map)
+    planes, side = cv2.split(cells), PATCH_PX // CELL_PX
+
+    def window_means(values: Floats) -> Floats:
+        return cv2.blur(values, (side, side), anchor=(0, 0))[: 1 - side, : 1 - side]
+
+    deviation = np.sqrt((window_means(cells**2) - window_means(cells) ** 2).sum(axis=2) + 1e-6)
 
     def find(patch: Image) -> tuple[float, float]:
         pairs = zip(planes, cv2.split(describe(patch)), strict=True)
         scores = np.sum([cv2.matchTemplate(*pair, cv2.TM_CCOEFF) for pair in pairs], axis=0)
-        row, column = np.unravel_index(scores.argmax(), scores.shape)
+        row, column = np.unravel_index((scores / deviation).argmax(), scores.shape)
         return float(column * CELL_PX), float(row * CELL_PX)
 
     return find

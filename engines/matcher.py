@@ -58,7 +58,7 @@ class Matcher:
         tile = np.zeros((1, 1, TILE_PX, TILE_PX), np.float32)
         tile[0, 0, :height_px, :width_px] = part
         cells = self._engine.run({"image": tile})["descriptors"][0]
-        return cells[: height_px // CELL_PX, : width_px // CELL_PX]
+        return np.asarray(cells[: height_px // CELL_PX, : width_px // CELL_PX])
 
 
 def _tile_starts(length_px: int) -> list[tuple[int, int]]:

@@ -45,7 +45,7 @@ def encode_descriptors(descriptors: Floats) -> bytes:
     """Four bytes (left, top, width, height) give the box that is not zero; its cells follow."""
     cells = np.rint(np.clip(descriptors, -1, 1) * _INT8_PER_UNIT).astype(np.int8)
     left, top, width, height = box = cv2.boundingRect(cells.any(axis=2).view(np.uint8))
-    return bytes(box) + cells[top : top + height, left : left + width].tobytes()
+    return b"".join([bytes(box), cells[top : top + height, left : left + width].tobytes()])
 
 
 def encode_array(array: Floats) -> bytes:

@@ -86,7 +86,8 @@ class TileIndex:
             scores, places = faiss.knn(queries, vectors, k, faiss.METRIC_INNER_PRODUCT)
             return scores, np.where(places < 0, -1, allowed[places])
         selector = faiss.IDSelectorBatch(allowed)
-        options = faiss.SearchParametersIVF(sel=selector, nprobe=self._index.nprobe)
+        options = faiss.SearchParametersIVF()
+        options.sel, options.nprobe = selector, self._index.nprobe
         scores, ids = self._index.search(queries, k, params=options)
         return scores, ids
 

@@ -107,7 +107,7 @@ def resample(
 def _spread(length_px: int) -> Floats:
     """The (length_px, knots) matrix that interpolates linearly from the knots to every pixel."""
     position = np.arange(length_px) * (_KNOTS - 1) / length_px
-    return np.maximum(1 - np.abs(position[:, None] - np.arange(_KNOTS)), 0).astype(np.float32)
+    return np.asarray(np.maximum(1 - np.abs(position[:, None] - np.arange(_KNOTS)), 0), np.float32)
 
 
 def _box_kernel(width_px: float) -> Floats:

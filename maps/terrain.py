@@ -157,4 +157,4 @@ def _fill_holes(samples_m: Floats, known: Mask) -> Floats:
     _, nearest = cv2.distanceTransformWithLabels(
         (~known).astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
     )
-    return np.asarray(samples_m[known][nearest - 1])
+    return np.asarray(samples_m[known][nearest.astype(np.intp) - 1])

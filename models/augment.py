@@ -78,8 +78,8 @@ def retexture(rng: Rng, grey: Floats, other: Floats) -> Floats:
     detail = grey - base
     faint = float(detail.std()) * rng.uniform(0.3, 1.5)
     foreign = other - cv2.GaussianBlur(other, (0, 0), sigma_px)
-    foreign *= faint * rng.uniform(0.2, 0.8) / (float(foreign.std()) + 1e-3)
-    return np.asarray(grey - np.clip(detail, -faint, faint) * rng.uniform(0.5, 1) + foreign)
+    gain = faint * rng.uniform(0.2, 0.8) / (float(foreign.std()) + 1e-3)
+    return np.asarray(grey - np.clip(detail, -faint, faint) * rng.uniform(0.5, 1) + foreign * gain)
 
 
 def degrade(rng: Rng, grey: Floats, most_blur_px: float) -> Floats:

@@ -37,4 +37,4 @@ def _scramble(bits: Floats) -> Floats:
     """MurmurHash3's finaliser."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
+    return np.asarray(bits ^ (bits >> 16))

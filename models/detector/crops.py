@@ -47,7 +47,7 @@ def paste_roofs(rng: Rng, ground: Labelled, donors: Sequence[Labelled]) -> Label
     pixels, outlines_px = ground.pixels.copy(), ground.outlines_px
     classes = ground.classes
     for _ in range(rng.integers(4, 16)):
-        donor = donors[rng.integers(len(donors))]
+        donor = donors[int(rng.integers(len(donors)))]
         index = int(rng.integers(len(donor.classes)))
         centre_px = donor.outlines_px[index].mean(axis=0)
         is_roof = rng.random() < 0.7

@@ -23,7 +23,7 @@ class DetectionLoss:
     def __init__(self, yolo: Any) -> None:
         yolo.args = _GAINS
         self._loss = v8DetectionLoss(yolo)
-        self._loss.bce = self._masked_cross_entropy
+        self._loss.bce = self._masked_cross_entropy  # type: ignore[assignment]
         self._strides_px = [int(stride) for stride in yolo.stride]
         self._trusted = self._speaks_for = torch.empty(0)
 

@@ -22,7 +22,7 @@ _METADATA = {
 
 def build_yolov8() -> Any:
     """Random weights. The architecture is read from a file inside the package."""
-    return DetectionModel("yolov8n.yaml", ch=1, nc=len(CLASS_NAMES), verbose=False)
+    return DetectionModel("yolov8n.yaml", ch=1, nc=len(CLASS_NAMES), verbose=False)  # type: ignore[no-untyped-call]
 
 
 class FlightDetector(nn.Module):

@@ -34,7 +34,9 @@ def fit_basis(camera_windows: Tensor, map_windows: Tensor) -> Tensor:
     together = torch.zeros(POOLED_SIZE, POOLED_SIZE)
     apart = torch.zeros(POOLED_SIZE, POOLED_SIZE)
     for seen, mapped in zip(
-        camera_windows.split(_ROWS_AT_ONCE), map_windows.split(_ROWS_AT_ONCE), strict=True
+        torch.split(camera_windows, _ROWS_AT_ONCE),
+        torch.split(map_windows, _ROWS_AT_ONCE),
+        strict=True,
     ):
         total, difference = seen.float() + mapped.float(), seen.float() - mapped.float()
         together += total.T @ total

@@ -101,7 +101,7 @@ class GraphEmbedder(nn.Module):
 
     def embed_graphs(self, layout: Tensor, landmarks: Tensor) -> Tensor:
         """(B, 256) global nodes and (B, 7, 69) landmarks to (B, 64) unit vectors."""
-        placed, features = landmarks.split([SCORE_COLUMN + 1, NODE_SIZE], dim=-1)
+        placed, features = torch.split(landmarks, [SCORE_COLUMN + 1, NODE_SIZE], dim=-1)
         described = torch.cat([self.place(placed).sin(), self.normalise_features(features)], -1)
         global_node = self.encode_global(self.dropout(layout) * math.sqrt(LAYOUT_SIZE))
         nodes = torch.cat([global_node[:, None], self.encode_landmark(described)], dim=1)

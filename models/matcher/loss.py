@@ -63,7 +63,7 @@ def placing_loss(on_map: Tensor, seen: Tensor, batch: Batch) -> tuple[Tensor, Te
     similarity = torch.stack(
         [
             functional.conv2d(crops, group_kernels).transpose(0, 1).flatten(1)
-            for crops, group_kernels in zip(on_map.split(GROUP_SIZE), kernels, strict=True)
+            for crops, group_kernels in zip(torch.split(on_map, GROUP_SIZE), kernels, strict=True)
         ]
     )
     logits = similarity.flatten(0, 1).float() * (SHARPNESS / PATCH_CELLS**2)

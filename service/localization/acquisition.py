@@ -72,7 +72,7 @@ class Acquirer:
         first = make_view(request.frame, pose, self._pack, self._matcher)
         if isinstance(first, Reason):
             return SearchResult(request.serial, Verdict(reason=first))
-        landmarks = self._detector and self._detector.detect(first.grey, first.valid)
+        landmarks = self._detector.detect(first.grey, first.valid) if self._detector else None
         if not landmarks and not self._use_qatm:
             return SearchResult(request.serial, Verdict(reason=Reason.NO_LANDMARKS))
         if landmarks and self._use_qatm and len(landmarks) < _FEWEST_LANDMARKS:

@@ -78,4 +78,4 @@ def _slide(windows: Floats, patches: Floats) -> Floats:
     total = by_row[0, :, :length].copy()
     for row in range(1, PATCH_CELLS):
         total += by_row[row, :, row * side : row * side + length]
-    return total.reshape(count, -1, side)
+    return np.asarray(total.reshape(count, -1, side))

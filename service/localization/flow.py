@@ -121,7 +121,7 @@ def _resemblance(first: Image, first_px: Floats, second: Image, second_px: Float
     """Flow always ends somewhere, even in noise: this tells whether the two places look alike."""
     offsets = np.mgrid[-4:5, -4:5].reshape(2, -1).T.astype(np.float32)
     one, other = (
-        cv2.remap(image, points[:, None] + offsets, None, cv2.INTER_LINEAR).astype(np.float32)  # type: ignore[call-overload]
+        cv2.remap(image, points[:, None] + offsets, None, cv2.INTER_LINEAR).astype(np.float32)
         for image, points in ((first, first_px), (second, second_px))
     )
     one -= one.mean(axis=1, keepdims=True)

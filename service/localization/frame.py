@@ -99,8 +99,8 @@ class Frame:
         inner = slice(_LATTICE_PX, -_LATTICE_PX)
         lookup = cv2.resize(lattice, None, fx=_LATTICE_PX, fy=_LATTICE_PX)[inner, inner]
         height_px, width_px = source.shape
-        valid = cv2.inRange(lookup, (0.0, 0.0), (width_px - 1.0, height_px - 1.0))  # type: ignore[call-overload]
-        warped = cv2.remap(source, lookup, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+        valid = cv2.inRange(lookup, (0.0, 0.0), (width_px - 1.0, height_px - 1.0))
+        warped = cv2.remap(source, lookup, None, cv2.INTER_LINEAR)
         return warped & valid, valid > 0
 
     def _octave(self, octave: int) -> Image:

@@ -63,7 +63,7 @@ class GnssMonitor:
         mean_m = self._total_m / self._count
         # A brief gap that vision's own error would explain is not worth keeping for a whole flight.
         doubt_m2 = 2 * sigma_m**2 * max(1 - self._learned_s / _LEARNING_S * 2, 0.0)
-        share = max(1 - doubt_m2 / max(mean_m @ mean_m, 1e-9), 0.0)
+        share = max(1 - doubt_m2 / max(float(mean_m @ mean_m), 1e-9), 0.0)
         self.offset_variance_m2 = (share * sigma_m) ** 2
         east_m, north_m = (share * mean_m).tolist()
         self.agreement = replace(self.agreement, offset_east_m=east_m, offset_north_m=north_m)

@@ -75,6 +75,21 @@ class Localizer:
         self._frame: Frame | None = None
         self._restart()
 
+    def _restart(self) -> None:
+        self._track = Filter(self._settings, has_terrain=self._pack.terrain is not None)
+        self._odometry, self._freeze = Odometry(), FreezeWatch()
+        self._overruled = False  # whether a search has just ruled the track out
+        self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
+        self._leads: list[Lead] = []
+        self._placed = False  # whether the track has a position
+        self._unbroken = False  # whether odometry has measured every step since the last fix
+        self._searchable = False
+        self._match: Match | None = None  # the latest fix
+        self._source: Source | None = None
+        self._reason: Reason | None = Reason.SEARCHING
+        self._search_reason = Reason.SEARCHING
+        self._failures, self._unsearched_s, self._dt_s = 0, math.inf, 0.0
+
     def process(self, observation: Observation) -> Estimate:
         """Track, and search on the spot when that is called for. Deterministic."""
         observation = self._take(observation)
@@ -140,21 +155,6 @@ class Localizer:
             self._track, self._match, self._placed = proved.track, proved.match, True
             self._note_fix(proved.source)
 
-    def _restart(self) -> None:
-        self._track = Filter(self._settings, has_terrain=self._pack.terrain is not None)
-        self._odometry, self._freeze = Odometry(), FreezeWatch()
-        self._overruled = False  # whether a search has just ruled the track out
-        self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
-        self._leads: list[Lead] = []
-        self._placed = False  # whether the track has a position
-        self._unbroken = False  # whether odometry has measured every step since the last fix
-        self._searchable = False
-        self._match: Match | None = None  # the latest fix
-        self._source: Source | None = None
-        self._reason: Reason | None = Reason.SEARCHING
-        self._search_reason = Reason.SEARCHING
-        self._failures, self._unsearched_s, self._dt_s = 0, math.inf, 0.0
-
     def _take(self, observation: Observation) -> Observation:
         observation = without_nonsense(observation, self._pack)
         try:
@@ -174,7 +174,7 @@ class Localizer:
         frame = self._frame if reason is None else None
         if frame is None:
             self._odometry.forget()
-        motion = frame and self._odometry.update(frame, dt_s, self._track.mean[TILT])
+        motion = self._odometry.update(frame, dt_s, self._track.mean[TILT]) if frame else None
         if self._freeze.is_frozen(motion, self._track.speed_m_s, self._track.height_m, dt_s):
             motion, reason = None, Reason.FROZEN_FRAME
         step = Step(dt_s, observation.attitude, observation.height, motion)

@@ -67,7 +67,7 @@ class Odometry:
         pose = np.zeros(POSE_SIZE)
         pose[TILT] = tilt_rad
         new_key = make_key(frame, pose)
-        self._key, self._last = new_key and (new_key, frame), (frame, pose)
+        self._key, self._last = (new_key, frame) if new_key else None, (frame, pose)
         return motion
 
     def _predict(self, before: Frame, frame: Frame, pose: Floats, dt_s: float) -> Floats:

@@ -133,7 +133,7 @@ class _Votes:
     def each(self, points_m: Floats) -> Floats:
         """The (N,) votes for one placing."""
         (column, row), middle = self._nearest_places(points_m).T, self._surfaces.radius
-        return self._shifted[np.arange(len(row)), row, column, middle, middle]
+        return np.asarray(self._shifted[np.arange(len(row)), row, column, middle, middle])
 
     def best_pose(self, expected_m: Floats, guess: Floats, covariance: Floats) -> Floats:
         """Try turns and scales about the view's centre, each at every shift."""
@@ -158,7 +158,7 @@ class _Votes:
 
     def _nearest_places(self, points_m: Floats) -> Ints:
         places = np.rint(self._surfaces.to_places(points_m)).astype(np.intp)
-        return places.clip(0, 2 * self._surfaces.radius)
+        return np.asarray(places.clip(0, 2 * self._surfaces.radius))
 
 
 def _trial_values(variance: float, most: float, step: float) -> Floats:
