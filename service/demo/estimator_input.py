@@ -65,6 +65,8 @@ class EstimatorInput:
                 # Stamped on arrival, and believed whatever its flags say.
                 self.arrivals_s.append(now_s)
                 time_s = now_s - self._parameters["EKF2_AGP0_DELAY"] / 1000
+                # When its delayed filter gets there, PX4 compares it with the present position.
+                time_s += self._parameters["EKF2_DELAY_MAX"] / 1000
                 place = message.lat / 1e7, message.lon / 1e7, math.nan, message.eph
                 self.fused.append(Fused(now_s, time_s, *place, None, 0))
             case _:

@@ -5,9 +5,20 @@ from dataclasses import dataclass
 
 from ..config import LinkSettings
 from . import gps_input
+from .local_metres import moved
 from .odometry import Odometry
 from .parameter_reader import ParameterReader
-from .parameters import SENSOR_ID, SENSOR_SLOT, Fault, Output, Parameter, Version, faults, table
+from .parameters import (
+    FILTER_LAG,
+    SENSOR_ID,
+    SENSOR_SLOT,
+    Fault,
+    Output,
+    Parameter,
+    Version,
+    faults,
+    table,
+)
 from .telemetry import Telemetry
 from .track import Position
 from .wire import Firmware, Message, mavlink
@@ -92,7 +103,14 @@ class Feed:
         return Beat(self._odometry.no_position(now_s), obstacle)
 
     def _global_position(self, now_s: float, position: Position) -> Message:
-        place = position.place
+        """PX4 holds it back until its filter, which runs EKF2_DELAY_MAX behind, reaches that
+        moment, but then compares it with the present position. So it is sent that much ahead."""
+        place, velocity = position.place, position.last_velocity
+        lat_deg, lon_deg = place.lat_deg, place.lon_deg
+        if velocity is not None:
+            lead_s = self.parameters.values.get(FILTER_LAG, 0.0) / 1000
+            ahead_m = velocity.north_m_s * lead_s, velocity.east_m_s * lead_s
+            lat_deg, lon_deg = moved(lat_deg, lon_deg, *ahead_m)
         return mavlink.MAVLink_global_position_sensor_message(
             *self._target,
             SENSOR_ID,
@@ -100,8 +118,8 @@ class Feed:
             round(self._settings.delay_ms * 1000),
             mavlink.GLOBAL_POSITION_SRC_VISION,
             0,
-            round(place.lat_deg * 1e7),
-            round(place.lon_deg * 1e7),
+            round(lat_deg * 1e7),
+            round(lon_deg * 1e7),
             math.nan,
             math.nan,
             place.sigma_m,

@@ -15,6 +15,7 @@ DEFAULT_DELAY_MS = 200
 SENSOR_ID = 1  # of our GLOBAL_POSITION_SENSOR
 RECEIVER_ID = 1  # of our GPS_INPUT, counted from zero
 SENSOR_SLOT = "EKF2_AGP0_ID"  # a PX4 that has this parameter takes GLOBAL_POSITION_SENSOR
+FILTER_LAG = "EKF2_DELAY_MAX"
 _DELAY_SLACK_MS = 20
 
 Version = tuple[int, int, int]
@@ -63,12 +64,13 @@ def table(
         return Parameter(name, value, "every position is link.delay_ms old", limits)
 
     def noise(name: str) -> Parameter:
-        return Parameter(name, 3.0, "the default trusts vision far too much", (1.5, 15))
+        # Vision holds the EKF's own tilt error times the height, so the EKF must follow it slowly.
+        return Parameter(name, 10.0, "with less, a copter swings at survey height", (6, 15))
 
     ekf3 = Parameter("AHRS_EKF_TYPE", 3, "the other settings are EKF3's")
     on_gnss = Parameter("EK3_SRC1_POSXY", 3, "source set 1 stays on the receivers")
     px4 = (
-        Parameter("EKF2_DELAY_MAX", 250.0, "room for the delay", (delay_ms, 1000), optional=True),
+        Parameter(FILTER_LAG, 250.0, "room for the delay", (delay_ms, 1000), optional=True),
         Parameter("EKF2_HGT_REF", 0, "height stays with the barometer"),
     )
     tables = {

@@ -33,7 +33,8 @@ from .simulators import DAEMON_PORT, SIMULATORS
 from .station import Station, mavlink
 
 _PILOTAGE = Path(sys.executable).with_name("pilotage")
-_TURN_S = 4.0  # at either end of a leg
+_TURN_S = 3.5  # at either end of a leg
+_ON_TRACK_M = 5.0
 _FLIGHT_S = 600
 _LANDING_S = 180
 
@@ -146,22 +147,28 @@ def _direct(station, simulator, route, timeline):
     def heading_for(waypoint):
         return station.latest["MISSION_CURRENT"].seq >= simulator.first_items + 1 + waypoint
 
-    def east_of_m(waypoint):
-        return FRAME.to_grid(*station.truth[-1][1:3])[0] - route.waypoints[waypoint].east_m
+    def apart_m(waypoint):
+        east_m, north_m = FRAME.to_grid(*station.truth[-1][1:3])
+        point = route.waypoints[waypoint]
+        return abs(east_m - point.east_m), abs(north_m - point.north_m)
 
+    def settled_on(leg):
+        along_m, across_m = apart_m(leg - 1)
+        return heading_for(leg) and along_m > turn_m and across_m < _ON_TRACK_M
+
+    turn_m = _TURN_S * route.speed_m_s
     top_m = GROUND_ABOVE_SEA_M + HEIGHT_M - 5
     station.wait("the climb", lambda: station.truth[-1][3] > top_m, 120)
     timeline.cut_s = station.boot_s()
     simulator.cut_gnss()
 
     if (leg := route.false_leg) is not None:
-        turn_m = _TURN_S * route.speed_m_s
-        wait("the leg", lambda: heading_for(leg) and abs(east_of_m(leg - 1)) > turn_m, _FLIGHT_S)
+        wait("the leg", lambda: settled_on(leg), _FLIGHT_S)
         if station.armed:
             timeline.false_from_s = station.boot_s()
             simulator.falsify_gnss()
             try:
-                wait("the end of the leg", lambda: abs(east_of_m(leg)) < turn_m, 60)
+                wait("the end of the leg", lambda: apart_m(leg)[0] < turn_m, 60)
             finally:
                 timeline.false_until_s = station.boot_s()
             simulator.cut_gnss()

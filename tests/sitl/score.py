@@ -1,4 +1,4 @@
-"""The figures of one flight, from the cut of GNSS to the end."""
+"""The figures of one flight, from the cut of GNSS to touchdown."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from .scene import FRAME, GROUND_ABOVE_SEA_M
 from .station import mavlink
 
 _FAILSAFE = re.compile(r"failsafe(?! cleared)|EKF variance|DCM active|crash", re.IGNORECASE)
+_TOUCHDOWN_M = 0.3
 _ALARM = "GNSS disagrees"
 
 
@@ -25,11 +26,13 @@ class Timeline:
 def score(station, route, timeline, mission_mode, frames_s):
     truth, estimates = np.array(station.truth), np.array(station.estimates)
     truth = truth[(timeline.cut_s <= truth[:, 0]) & (truth[:, 0] <= timeline.end_s)]
+    touched = np.flatnonzero(truth[:, 3] < GROUND_ABOVE_SEA_M + _TOUCHDOWN_M)
+    truth = truth[: touched[0]] if len(touched) else truth
     estimates = estimates[(truth[0, 0] <= estimates[:, 0]) & (estimates[:, 0] <= truth[-1, 0])]
     times_s, true_m = truth[:, 0], _grid_m(truth)
     then_m = np.column_stack([np.interp(estimates[:, 0], times_s, axis) for axis in true_m.T])
     errors_m = np.linalg.norm(_grid_m(estimates) - then_m, axis=1)
-    duration_s = timeline.end_s - timeline.cut_s
+    duration_s = times_s[-1] - times_s[0]
     figures = {
         "duration_s": duration_s,
         "flown_m": np.linalg.norm(np.diff(true_m[::25], axis=0), axis=1).sum(),
@@ -37,14 +40,10 @@ def score(station, route, timeline, mission_mode, frames_s):
         "worst_m": errors_m.max(),
         # PX4 falls silent rather than report a position that it does not trust.
         "longest_silence_s": np.diff([times_s[0], *estimates[:, 0], times_s[-1]]).max(),
-        "frame_rate_hz": sum(timeline.cut_s <= s <= timeline.end_s for s in frames_s) / duration_s,
+        "frame_rate_hz": sum(times_s[0] <= s <= times_s[-1] for s in frames_s) / duration_s,
         "failsafes": _failsafes(station, timeline, mission_mode),
-        "landed": not station.armed and bool(truth[-1, 3] < GROUND_ABOVE_SEA_M + 1),
+        "landed": len(touched) > 0 and not station.armed,
         "from_home_m": np.linalg.norm(true_m[-1] - route.home_m),
-        "missed_waypoint_m": max(
-            np.linalg.norm(true_m - (waypoint.east_m, waypoint.north_m), axis=1).min()
-            for waypoint in route.waypoints
-        ),
     }
     alarms_s = [boot_s for boot_s, text in station.texts if _ALARM in text]
     false_from_s = timeline.false_from_s or np.inf
