@@ -16,7 +16,6 @@ from pilotage.service.localization.dynamics import Step
 from pilotage.service.localization.filter import Filter
 from pilotage.service.localization.frame import Frame
 from pilotage.service.localization.localizer import Localizer
-from pilotage.service.localization.records import Reason
 from pilotage.service.localization.settings import LocalizerSettings
 from pilotage.service.localization.tracking import follow
 
@@ -62,11 +61,11 @@ def proofs_when_tracking(shop: Workshop, site: Site, elsewhere: Ground, count: i
         track.advance(Step(0.0, seen.attitude, seen.height, None))
         track.covariance *= 0.02
         track.put_at(rng.uniform(-0.7, 0.7, 2) * site.ground.bounds_m[2:], 1.0)
-        match, reason = follow(
+        match, _ = follow(
             track, Frame(seen.image, CAMERA, seen.attitude), site.pack, matcher, weigh=True
         )
-        counts = match is not None and reason is not Reason.AMBIGUOUS
-        proofs.append(match.local_proof if match and counts else 0.0)
+        counts = match is not None and not integrity.is_repeating(match.registration)
+        proofs.append(match.fresh_proof if match and counts else 0.0)
     return proofs
 
 

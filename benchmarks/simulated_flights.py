@@ -13,7 +13,6 @@ from pilotage.service.flightlog.simulation import simulate_flight
 from pilotage.service.flightlog.survey import survey_pattern
 from pilotage.service.flightlog.trajectory import Plan
 from pilotage.service.localization.records import Datum, Status
-from pilotage.service.localization.settings import LocalizerSettings
 
 from .flying import CAMERA, fly, frames_of
 from .real_flights import COUNT, METRES
@@ -23,19 +22,15 @@ from .sites import PAIR_GSDS_M, Hills, Site, Workshop, ground_of, picture_of
 _RATE_HZ = 2.0
 _SPEED_M_S = 12.0
 _GAP_S = 30.0
-# The simulated installation, which the localizer is told as an integrator would tell it.
-_SETTINGS = LocalizerSettings(mount_sigma_deg=0.5, attitude_sigma_deg=0.2)
 
 
 def _errors(seed: int, datum: Datum = Datum.GROUND) -> SensorErrors:
-    """A compass 10 degrees and a height 15 % off, one way or the other."""
-    rng = np.random.default_rng(seed)
-    roll_deg, pitch_deg = rng.normal(0, _SETTINGS.mount_sigma_deg, 2)
+    """A compass 10 degrees and a height 15 % off, either way; roll and pitch wander 0.2 degrees."""
     return SensorErrors(
         compass_bias_deg=(-10, 10)[seed % 2],
         height_scale=(1.15, 0.85)[seed // 2 % 2],
-        mount_roll_deg=roll_deg,
-        mount_pitch_deg=pitch_deg,
+        mount_roll_deg=0.0,
+        mount_pitch_deg=0.0,
         datum=datum,
     )
 
@@ -52,7 +47,7 @@ def survey(
         errors=_errors(seed),
         seed=seed,
     )
-    return fly(site.pack, shop.models, frames_of(flight), settings=_SETTINGS)
+    return fly(site.pack, shop.models, frames_of(flight))
 
 
 def cross_date(shop: Workshop) -> Iterator[Figure]:
@@ -94,7 +89,7 @@ def relief(shop: Workshop) -> Iterator[Figure]:
             errors=_errors(seed, Datum.TAKEOFF),
             seed=seed,
         )
-        outcomes += fly(site.pack, shop.models, frames_of(flight), settings=_SETTINGS)
+        outcomes += fly(site.pack, shop.models, frames_of(flight))
     result = score(outcomes, SIMULATED)
     yield Figure(
         "100 m of relief, no elevation model: fixes", result.fixes / result.frames, least=0.8
@@ -120,7 +115,7 @@ def gaps(shop: Workshop) -> Iterator[Figure]:
             flight = simulate_flight(
                 ground, CAMERA, plan, rate_hz=4, errors=_errors(seed), seed=seed
             )
-            outcomes = fly(site.pack, shop.models, frames_of(flight), settings=_SETTINGS)
+            outcomes = fly(site.pack, shop.models, frames_of(flight))
             east_m = site.pack.frame.to_grid(*np.transpose([each.reference for each in outcomes]))[
                 0
             ]

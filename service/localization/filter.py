@@ -40,6 +40,7 @@ HIGHEST_M = 20_000.0
 _FIRST_SPEED_SIGMA_M_S = 20.0
 _INDEPENDENT_SHARE = 0.25  # of a view's patches: neighbours see the same roofs and shadows
 _UNKNOWN_GROUND_SIGMA_M = 30.0
+_CONTINUING_S = 2.5
 _AIRBORNE_M = 3.0
 _SLOPE_MEMORY_M = 150.0
 _LEAST_SLOPE_SIGMA = 0.012
@@ -62,6 +63,7 @@ class Filter(Gaussian):
         self.oriented = False  # whether the heading is tied to north
         self.has_compass = False
         self.anchored = False  # whether the map vouches for the height, against its sensor
+        self.unbroken = False  # whether odometry has measured every step since the last fix
         self.moved = False  # whether odometry measured the last step
         self.datum: Datum | None = None  # None until there has been a height
         self._last = Step(0.0, None, None, None)
@@ -93,6 +95,10 @@ class Filter(Gaussian):
         return math.hypot(*self.mean[VELOCITY])
 
     @property
+    def is_continuing(self) -> bool:
+        return self.anchored and self.unbroken and self._unfixed_s <= _CONTINUING_S
+
+    @property
     def ground_is_unknown(self) -> bool:
         """Whether the height above the ground may be several times what the sensor suggests."""
         doubted = self._ground_doubted or self.sigma(GROUND_OFFSET) > _UNKNOWN_GROUND_SIGMA_M / 2
@@ -107,6 +113,7 @@ class Filter(Gaussian):
         before_m, move = self.mean[POSITION].copy(), (self, self._last, step, self._wander_rad)
         self.moved = self.datum is not None and move_by_odometry(*move)
         if not self.moved:
+            self.unbroken = False
             move_blind(*move)
         self._cross_ground(math.dist(before_m, self.mean[POSITION]))
         # Readings less than a second apart share their error.
@@ -127,7 +134,7 @@ class Filter(Gaussian):
         full. The rest still pins the view to the map, but says nothing more about tilt or slope.
         """
         self._note_slope(registration.pose)
-        self.anchored, self._ground_doubted = True, False
+        self.anchored, self.unbroken, self._ground_doubted = True, True, False
         share = min(self._new_ground, 1.0)
         difference = registration.pose - self.mean[:POSE_SIZE]
         difference[HEADING] = wrap_rad(difference[HEADING])
@@ -147,7 +154,7 @@ class Filter(Gaussian):
         self.mean[POSITION] = position_m
         self.stretch(POSITION, 0.0)
         self.covariance[POSITION, POSITION] = sigma_m**2 * np.eye(2)
-        self._new_ground = 1.0
+        self._new_ground, self.unbroken = 1.0, True
 
     def relocated(self, registration: Registration, ground_m: float) -> "Filter":
         """A copy moved to a place found from scratch, where heading and height may be news too."""

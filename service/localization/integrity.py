@@ -10,15 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...engines.arrays import Floats
+from .filter import Filter
 from .likeness import likeness
 from .pose import POSE_SIZE, ground_points
 from .records import Attitude, Reason
 from .registration import Registration
 from .view import View
 
-DECISIVE_PROOF = 55.0  # for a place found in the whole map
+DECISIVE_PROOF = 50.0  # for a place found in the whole map
 OVERRULING_PROOF = 2 * DECISIVE_PROOF  # for one that an unbroken track rules out
-TRACKING_PROOF = 16.0  # for the place where the track expects to be
+TRACKING_PROOF = 30.0  # for the place where a track expects to be
+# Straight after a fix, with odometry unbroken, the place is known to a cell or two already, and a
+# chance match could move it no further than that.
+CONTINUING_PROOF = 14.0
 PROMISING_STRENGTH = 22.0  # worth a closer look
 RIVAL_SHARE = 0.5  # another place with this much of the best one's strength makes it ambiguous
 
@@ -29,6 +33,7 @@ SHARED_ERROR_CELLS = 0.25
 _LEAST_CREDIT = 0.4
 _REPEATING_SHARE = 0.65
 _TRACK_GATE = 16.0  # chi-squared
+_CONTINUING_GATE = 3.0
 
 
 @dataclass(frozen=True)
@@ -53,23 +58,30 @@ class Match:
         return self.credit * self.registration.support
 
     @property
+    def fresh_proof(self) -> float:
+        """That it is the expected place at all, and not some other ground."""
+        return min(self.local_proof, self.credit * self.registration.cornered)
+
+    @property
     def global_proof(self) -> float:
-        """That it is this place and no other, which must not rest on one object."""
-        spread = self.registration.beyond_best_spot - max(self.registration.runner_up, 0.0)
-        return self.credit * max(spread, 0.0)
+        """That it is this place and no other, which must not rest on lines or on one object."""
+        return self.credit * max(self.registration.beyond_best_spot, 0.0)
 
 
-def judge_tracked(view: View, match: Match, pose: Floats, covariance: Floats) -> Reason | None:
-    """Why a match does not continue a track at `pose`, or None if it does."""
-    gap_m, spread = gap_to_track(match.registration, view.attitude, pose, covariance)
+def judge_tracked(view: View, match: Match, track: Filter) -> Reason | None:
+    """Why a match does not continue the track, or None if it does."""
+    gap_m, spread = gap_to_track(match.registration, view.attitude, track)
     # A vague track admits more places, so one is likelier to match by chance.
     places = math.sqrt(np.linalg.det(spread)) / match.registration.cell_m**2
-    needed = TRACKING_PROOF + 4 * math.log(max(places, 1.0))
+    distance = gap_m @ np.linalg.solve(spread, gap_m)
+    continuing = track.is_continuing and distance < _CONTINUING_GATE
+    needed = (CONTINUING_PROOF if continuing else TRACKING_PROOF) + 4 * math.log(max(places, 1.0))
     if match.strength < needed:
         return Reason.NO_MATCH
-    if match.local_proof < needed or is_repeating(match.registration):
+    proof = match.local_proof if continuing else match.fresh_proof
+    if proof < needed or is_repeating(match.registration):
         return Reason.AMBIGUOUS
-    if gap_m @ np.linalg.solve(spread, gap_m) > _TRACK_GATE:
+    if distance > _TRACK_GATE:
         return Reason.OFF_TRACK
     return None
 
@@ -85,14 +97,14 @@ def is_repeating(registration: Registration) -> bool:
 
 
 def gap_to_track(
-    registration: Registration, attitude: Attitude, pose: Floats, covariance: Floats
+    registration: Registration, attitude: Attitude, track: Filter
 ) -> tuple[Floats, Floats]:
     """How far the matched ground lies from where the track expects it, and that gap's covariance.
 
     Compared on the ground, where tilt and position cannot stand in for each other.
     """
     ray = registration.centre_ray[None]
-    expected_m, jacobian = ground_points(pose, attitude, ray)
+    expected_m, jacobian = ground_points(track.pose, attitude, ray)
     found_m, _ = ground_points(registration.pose, attitude, ray)
-    spread = jacobian[0] @ covariance[:POSE_SIZE, :POSE_SIZE] @ jacobian[0].T
+    spread = jacobian[0] @ track.covariance[:POSE_SIZE, :POSE_SIZE] @ jacobian[0].T
     return (found_m - expected_m)[0], spread + registration.cell_m**2 * np.eye(2)

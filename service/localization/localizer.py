@@ -82,7 +82,6 @@ class Localizer:
         self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
         self._leads: list[Lead] = []
         self._placed = False  # whether the track has a position
-        self._unbroken = False  # whether odometry has measured every step since the last fix
         self._searchable = False
         self._match: Match | None = None  # the latest fix
         self._source: Source | None = None
@@ -145,7 +144,7 @@ class Localizer:
                 self._failures = 0 if self._holds() else self._failures + 1
         elif self._placed and not self._agrees(proved):
             self._leads = leads
-            if proved.proof >= (OVERRULING_PROOF if self._unbroken else DECISIVE_PROOF):
+            if proved.proof >= (OVERRULING_PROOF if self._track.unbroken else DECISIVE_PROOF):
                 # The two cannot both be right. Claim neither until another frame tells.
                 self._placed = self._track.anchored = False
                 self._reason, self._overruled = Reason.OFF_TRACK, True
@@ -181,7 +180,6 @@ class Localizer:
         self._steps.append(step)
         for track in (self._track, *(lead.track for lead in self._leads)):
             track.advance(step)
-        self._unbroken &= self._track.moved
         if self._track.datum is None:
             reason = reason or Reason.NO_HEIGHT
         if self._placed and report.largest_sigma(self._covariance()) > self._fix_limit_m():
@@ -243,10 +241,10 @@ class Localizer:
         if (terrain := self._pack.terrain) is not None:
             self._track.name_ground(float(terrain.heights_m(*position_m[:, None])[0]))
         self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
-        self._placed = self._unbroken = True
+        self._placed = True
 
     def _note_fix(self, source: Source) -> None:
-        self._source, self._reason, self._unbroken = source, None, True
+        self._source, self._reason = source, None
         self._leads, self._failures, self._search_reason = [], 0, Reason.SEARCHING
 
     def _update_hint(self, observation: Observation, dt_s: float) -> None:
@@ -270,7 +268,7 @@ class Localizer:
 
     def _holds(self) -> bool:
         """Whether the track's heading and height are good enough for wilder guesses to wait."""
-        return self._placed and self._unbroken and not self._track.ground_is_unknown
+        return self._placed and self._track.unbroken and not self._track.ground_is_unknown
 
     def _agrees(self, lead: Lead) -> bool:
         gap_m = lead.track.mean[POSITION] - self._track.mean[POSITION]

@@ -22,6 +22,8 @@ _MOST_TURN_RAD = math.radians(10)  # descriptors do not tolerate more
 _MOST_LOG_SCALE = 0.15
 _TRIAL_STEP_CELLS = 2.5  # how far a typical patch moves from one trial to the next
 _SAME_PEAK_CELLS = 4.0
+_SLIDES_CELL = np.array([(0, 4), (1, 4), (2, 3), (3, 3), (3, 2), (4, 1)])
+_SLIDES_CELL = np.vstack([_SLIDES_CELL, _SLIDES_CELL[:, ::-1] * (1, -1)])
 _SPOT_RADIUS_PX = 36  # a patch and the eight around it
 _FEWEST_MAPPED_PATCHES = 3
 
@@ -35,7 +37,8 @@ class Registration:
     centre_ray: Floats  # (3,), through the middle of the patches that agree
     evidence: float  # log-likelihood of this pose against none
     runner_up: float  # the same for the best other place within reach
-    beyond_best_spot: float  # the evidence left when the best-matching spot is covered up
+    cornered: float  # the evidence that does not come from lines, which cross alike everywhere
+    beyond_best_spot: float  # what is left of that when the best-matching spot is covered up
     cell_m: float  # of the map's level
     span_m: float
 
@@ -70,6 +73,7 @@ def register(
     landed_m = _land(view, pose, relief)[0]
     surface = votes.total(landed_m[None])[0]
     from_centre = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1])
+    cornered = votes.cornered(landed_m)
     return Registration(
         pose=pose,
         information=fit.information,
@@ -78,7 +82,8 @@ def register(
         centre_ray=np.average(view.patch_rays, axis=0, weights=matches.chance + 1e-6),
         evidence=float(surface[from_centre < 1.5].max()),
         runner_up=float(surface[from_centre > _SAME_PEAK_CELLS].max()),
-        beyond_best_spot=_beyond_best_spot(view, votes.each(landed_m)),
+        cornered=float(cornered.sum()),
+        beyond_best_spot=_beyond_best_spot(view, cornered),
         cell_m=view.level.gsd_m * CELL_PX,
         span_m=view.span_m,
     )
@@ -130,10 +135,15 @@ class _Votes:
         patch = np.arange(places.shape[1])
         return np.stack([self._shifted[patch, at[:, 1], at[:, 0]].sum(axis=0) for at in places])
 
-    def each(self, points_m: Floats) -> Floats:
-        """The (N,) votes for one placing."""
+    def cornered(self, points_m: Floats) -> Floats:
+        """The (N,) votes for one placing, less what each would keep if it slid along a line."""
         (column, row), middle = self._nearest_places(points_m).T, self._surfaces.radius
-        return np.asarray(self._shifted[np.arange(len(row)), row, column, middle, middle])
+        around = self._shifted[np.arange(len(row)), row, column]
+        down, right = _SLIDES_CELL.T
+        slid = (
+            around[:, middle + down, middle + right] + around[:, middle - down, middle - right]
+        ) / 2
+        return np.asarray(around[:, middle, middle] - np.maximum(slid.max(axis=1), 0))
 
     def best_pose(self, expected_m: Floats, guess: Floats, covariance: Floats) -> Floats:
         """Try turns and scales about the view's centre, each at every shift."""

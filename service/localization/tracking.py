@@ -64,13 +64,13 @@ def follow(
     if isinstance(registration, Reason):
         return None, registration
     match = unweighed(registration)
-    reason = judge_tracked(view, match, pose, track.covariance)
+    reason = judge_tracked(view, match, track)
     if weigh or reason is not None:
         match = Match.weigh(view, registration)
-        reason = judge_tracked(view, match, pose, track.covariance)
+        reason = judge_tracked(view, match, track)
     if reason is None:
         track.absorb(registration)
     elif reason is Reason.OFF_TRACK:
         # One of the two is wrong, and the sigma must say so until it is known which.
-        track.doubt(gap_to_track(registration, frame.attitude, pose, track.covariance)[0] / 2)
+        track.doubt(gap_to_track(registration, frame.attitude, track)[0] / 2)
     return match, reason

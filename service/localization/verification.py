@@ -25,7 +25,7 @@ _SAME_PLACE_CELLS = 8.0
 _MOST_LEADS = 2
 _ROUGH = math.radians(8), 0.12  # sigmas of the heading and of the logarithm of the height
 _CLOSE = math.radians(2), 0.04
-_WORTH_MAGNIFYING = 6.0  # global proof
+_WORTH_MAGNIFYING = 5.0  # global proof
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Trial:
         now, before = match.registration, lead.match.registration
         # A place that matched by chance goes on matching for as long as the same ground is seen.
         novelty = min(math.dist(before.centre_m, now.centre_m) / now.span_m, 1.0)
-        proof = max(lead.proof + novelty * match.local_proof / 2, match.global_proof / 2)
+        proof = max(lead.proof + novelty * max(match.fresh_proof, 0) / 2, match.global_proof / 2)
         self.leads.append(Lead(track, match, lead.source, proof))
 
     def examine(self, candidate: Candidate, source: Source) -> None:
