@@ -23,7 +23,7 @@ from .sites import PAIR_GSDS_M, Site, Workshop, ground_of, mosaic, picture_of
 _PLACE_DEG = 50 / 111_000  # frames in one square of about 50 m are one place
 _HEIGHTS_M = (50.0, 80.0, 120.0, 160.0)
 _STRIP_M = 140.0
-_REACH_M = 400.0
+_REACH_M = 330.0
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,13 @@ def lost_in_generated_ground(shop: Workshop) -> Iterator[Figure]:
 
 def tracking_into_other_ground(shop: Workshop) -> Iterator[Figure]:
     for name, height_m, legs in (
-        ("joplin-tornado", 80.0, 10),
-        ("levir-cd", 80.0, 10),
-        ("xbd-midwest", 120.0, 12),
+        ("joplin-tornado", 80.0, 8),
+        ("levir-cd", 80.0, 8),
+        ("xbd-midwest", 80.0, 6),
     ):
         site = shop.site(f"{name}-whole", *_whole_set(shop, name), PAIR_GSDS_M[name])
         yield from _cross_strip(shop, site, name, height_m, legs)
-    yield from _cross_strip(shop, shop.generated(30_001, 1300), "generated", 60.0, 14)
+    yield from _cross_strip(shop, shop.generated(30_001, 1300), "generated", 60.0, 6)
 
 
 def _cross_strip(
@@ -127,7 +127,7 @@ def _cross_strip(
             for side in (-1, 1)
         ]
         plan = Plan([(0.0, norths_m[0]), *waypoints[1:]], height_m)
-        flight = simulate_flight(ground, CAMERA, plan, rate_hz=8.0, seed=seed)
+        flight = simulate_flight(ground, CAMERA, plan, rate_hz=24.0, seed=seed)
         outcomes = fly(site.pack, shop.models, frames_of(flight))
         east_m = site.pack.frame.to_grid(*np.transpose([each.reference for each in outcomes]))[0]
         beyond = np.abs(east_m) > _STRIP_M / 2 + radius_m

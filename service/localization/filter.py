@@ -133,7 +133,8 @@ class Filter(Gaussian):
         Ground that the last fix saw too has the same errors again, so only new ground counts in
         full. The rest still pins the view to the map, but says nothing more about tilt or slope.
         """
-        self._note_slope(registration.pose)
+        quality = registration.quality
+        self._note_slope(registration.pose[SLOPE] * math.sqrt(quality))
         self.anchored, self.unbroken, self._ground_doubted = True, True, False
         share = min(self._new_ground, 1.0)
         difference = registration.pose - self.mean[:POSE_SIZE]
@@ -143,8 +144,9 @@ class Filter(Gaussian):
         centre = ground_points(registration.pose, self._last.attitude, ray)[1][0]
         rows = np.vstack([centre, np.eye(POSE_SIZE)[[HEADING, LOG_HEIGHT]]])
         sigmas = registration.cell_m * np.array([0.3, 0.3, *[1.0 / registration.span_m] * 2])
-        pinned = (rows.T / sigmas**2) @ rows * min(self._unfixed_s, 1.0) * (1 - share)
-        share *= _INDEPENDENT_SHARE
+        news = min(max(self._unfixed_s, share), 1.0) * (1 - share * quality)
+        pinned = (rows.T / sigmas**2 * (1, 1, quality, quality)) @ rows * news
+        share *= _INDEPENDENT_SHARE * quality
         information = share * registration.information + pinned
         self.inform(information, share * registration.pull + information @ difference)
         self._new_ground = self._unfixed_s = 0.0
@@ -202,12 +204,12 @@ class Filter(Gaussian):
         """Allow that the position may be out by `shift_m`."""
         self.covariance[POSITION, POSITION] += np.outer(shift_m, shift_m)
 
-    def _note_slope(self, fitted: Floats) -> None:
+    def _note_slope(self, slope: Floats) -> None:
         """A slope and a tilted mount look alike, and only over flat land do they come apart soon.
 
         So the slopes expected shrink slowly while none is seen, and grow at once when one is.
         """
-        seen = math.hypot(*fitted[SLOPE], *self.mean[MOUNT])
+        seen = math.hypot(*slope, *self.mean[MOUNT])
         if seen > self._roughness and not self._has_terrain:
             self.covariance[SLOPE, SLOPE] += (seen**2 - self._roughness**2) * np.eye(2)
             self._roughness = seen

@@ -21,6 +21,7 @@ _MATCHABLE_SHARE = 0.5  # of patches, before looking; the rest are taken to have
 _MOST_TURN_RAD = math.radians(10)  # descriptors do not tolerate more
 _MOST_LOG_SCALE = 0.15
 _TRIAL_STEP_CELLS = 2.5  # how far a typical patch moves from one trial to the next
+_DOUBTFUL_AND_SURE_PER_PATCH = (0.5, 2.0)  # evidence; wrong places often reach the first
 _SAME_PEAK_CELLS = 4.0
 _SLIDES_CELL = np.array([(0, 4), (1, 4), (2, 3), (3, 3), (3, 2), (4, 1)])
 _SLIDES_CELL = np.vstack([_SLIDES_CELL, _SLIDES_CELL[:, ::-1] * (1, -1)])
@@ -45,6 +46,15 @@ class Registration:
     @property
     def centre_m(self) -> Floats:
         return np.asarray(self.landed_m.mean(axis=0))
+
+    @property
+    def quality(self) -> float:
+        """How far the shape of the fit can be believed, from 0 to 1.
+
+        Where few patches truly match, chance matches bend it whichever way it already leans.
+        """
+        per_patch = self.evidence / len(self.landed_m)
+        return float(np.interp(per_patch, _DOUBTFUL_AND_SURE_PER_PATCH, (0.2, 1.0))) ** 2
 
     @property
     def support(self) -> float:
