@@ -65,7 +65,11 @@ def table(
 
     def noise(name: str) -> Parameter:
         # Vision holds the EKF's own tilt error times the height, so the EKF must follow it slowly.
-        return Parameter(name, 10.0, "with less, a copter swings at survey height", (6, 15))
+        why = "with less, a copter swings at survey height"
+        if firmware is Firmware.ARDUPILOT:
+            return Parameter(name, 10.0, why, (6, 15))
+        # A reset to vision sets PX4's error to 1.41 times this, and 12.5 m is its failsafe.
+        return Parameter(name, 8.0, f"{why}; with more, a reset is a failsafe", (6, 8.5))
 
     ekf3 = Parameter("AHRS_EKF_TYPE", 3, "the other settings are EKF3's")
     on_gnss = Parameter("EK3_SRC1_POSXY", 3, "source set 1 stays on the receivers")
