@@ -178,18 +178,33 @@ def test_a_hung_thread_starves_the_watchdog_and_then_ends_the_daemon(part, monke
     assert all(len(note) == 1 and "is stuck" in note[0] for note in notes[-10:])
 
 
-@pytest.mark.parametrize(
-    ("camera_hz", "kept_hz"), [(10, 10), (15, 15), (25, 15), (30, 15), (60, 15)]
-)
-def test_frames_beyond_the_rate_limit_are_skipped(camera_hz, kept_hz, monkeypatch):
+def frames_kept(monkeypatch, camera_hz, picture_number=lambda index: index):
+    """Those of ten seconds of frames that reach the tracking thread."""
     kept, script = [], Script()
     jitter_s = np.random.default_rng(0).uniform(-0.004, 0.004, 10 * camera_hz)
-    script.frames = lambda _: (Frame(i / camera_hz + s, None) for i, s in enumerate(jitter_s))
+    script.frames = lambda _: (
+        Frame(i / camera_hz + s, np.full((8, 8), picture_number(i), np.uint16))
+        for i, s in enumerate(jitter_s)
+    )
     monkeypatch.setattr(
         Newest, "put", lambda _, item: isinstance(item, Frame) and kept.append(item)
     )
     script.daemon().run()
-    assert len(kept) == pytest.approx(10 * kept_hz, abs=2)
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("camera_hz", "kept_hz"), [(10, 10), (15, 15), (25, 15), (30, 15), (60, 15)]
+)
+def test_frames_beyond_the_rate_limit_are_skipped(camera_hz, kept_hz, monkeypatch):
+    assert len(frames_kept(monkeypatch, camera_hz)) == pytest.approx(10 * kept_hz, abs=2)
+
+
+def test_a_slow_sensors_repeated_frames_are_skipped_but_a_freeze_gets_through(monkeypatch):
+    kept = frames_kept(monkeypatch, 30, lambda index: min(index // 3, 50))
+    numbers = [frame.image[0, 0] for frame in kept]
+    assert numbers[:51] == list(range(51))
+    assert 15 < len(numbers[51:]) < 22
 
 
 @pytest.fixture(scope="module")
