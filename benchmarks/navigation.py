@@ -10,6 +10,7 @@ SECTIONS = {
     "ariel": real_flights.ariel,
     "surveyed": real_flights.surveyed,
     "cross-date": simulated_flights.cross_date,
+    "mounts": simulated_flights.tilted_mounts,
     "relief": simulated_flights.relief,
     "gaps": simulated_flights.gaps,
     "patches": patches.patches,

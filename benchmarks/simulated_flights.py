@@ -13,6 +13,7 @@ from pilotage.service.flightlog.simulation import simulate_flight
 from pilotage.service.flightlog.survey import survey_pattern
 from pilotage.service.flightlog.trajectory import Plan
 from pilotage.service.localization.records import Datum, Status
+from pilotage.service.localization.settings import LocalizerSettings
 
 from .flying import CAMERA, fly, frames_of
 from .real_flights import COUNT, METRES
@@ -36,15 +37,21 @@ def _errors(seed: int, datum: Datum = Datum.GROUND) -> SensorErrors:
 
 
 def survey(
-    shop: Workshop, site: Site, height_m: float, length_m: float, seed: int
+    shop: Workshop,
+    site: Site,
+    height_m: float,
+    length_m: float,
+    seed: int,
+    mount_sigma_deg: float = 0.0,
 ) -> list[Outcome]:
+    roll_deg, pitch_deg = np.random.default_rng(seed).normal(0, mount_sigma_deg, 2)
     waypoints = survey_pattern(site.ground.bounds_m, CAMERA, height_m, length_m)
     flight = simulate_flight(
         site.ground,
         CAMERA,
         Plan(waypoints, height_m, _SPEED_M_S),
         rate_hz=_RATE_HZ,
-        errors=_errors(seed),
+        errors=replace(_errors(seed), mount_roll_deg=roll_deg, mount_pitch_deg=pitch_deg),
         seed=seed,
     )
     return fly(site.pack, shop.models, frames_of(flight))
@@ -68,6 +75,23 @@ def cross_date(shop: Workshop) -> Iterator[Figure]:
         yield Figure("  RMS error", result.rms_error_m, METRES, most=most_m)
         yield Figure("  inside the 95 % ellipse", result.inside_95_share, least=0.9, most=0.99)
         yield Figure(f"  wrong, of {result.frames}", result.wrong, COUNT, most=0)
+
+
+def tilted_mounts(shop: Workshop) -> Iterator[Figure]:
+    """Sigma allows for a mount that is out by a degree. Here it is, differently on each flight."""
+    sigma_deg, outcomes = LocalizerSettings().mount_sigma_deg, []
+    sites = [
+        shop.site(f"{name}-{stem}", on_map, seen, PAIR_GSDS_M[name])
+        for name in ("levir-cd", "joplin-tornado")
+        for stem, on_map, seen in shop.pairs(name)
+    ]
+    for seed, site in enumerate(sites * 3):
+        outcomes += survey(shop, site, 120, 600, seed, sigma_deg)
+    result = score(outcomes, SIMULATED)
+    yield Figure("levir-cd and joplin-tornado, mounts out: fixes", result.fixes / result.frames)
+    yield Figure("  RMS error", result.rms_error_m, METRES)
+    yield Figure("  inside the 95 % ellipse", result.inside_95_share, least=0.9, most=0.99)
+    yield Figure(f"  wrong, of {result.frames}", result.wrong, COUNT, most=0)
 
 
 def relief(shop: Workshop) -> Iterator[Figure]:
