@@ -239,7 +239,7 @@ class Localizer:
         position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
         self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
         if (terrain := self._pack.terrain) is not None:
-            self._track.name_ground(float(terrain.heights_m(*position_m[:, None])[0]))
+            self._track.name_ground(float(terrain.heights_m(*position_m)))
         self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
         self._placed = True
 

@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from ...maps.pack import MapPack, Terrain
 from .filter import HIGHEST_M
 from .records import Datum, Observation
@@ -37,7 +35,7 @@ def guess_ground_m(terrain: Terrain, altitude_m: float, hint: Circle | None, att
     """
     likeliest_m = terrain.median_m
     if hint is not None:
-        likeliest_m = float(terrain.heights_m(*np.array(hint[:2])[:, None])[0])
+        likeliest_m = float(terrain.heights_m(*hint[:2]))
     lowest_m, highest_m = terrain.range_m
     others_m = [altitude_m - h for h in LIKELY_HEIGHTS_M if lowest_m <= altitude_m - h <= highest_m]
     return others_m[attempt // 2 % len(others_m)] if attempt % 2 and others_m else likeliest_m

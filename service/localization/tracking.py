@@ -34,7 +34,7 @@ def ground_in_view(pack: MapPack, frame: Frame, pose: Floats) -> float:
         return 0.0
     footprint = frame.footprint(pose)
     if footprint is None:
-        return float(pack.terrain.heights_m(*pose[POSITION, None])[0])
+        return float(pack.terrain.heights_m(*pose[POSITION]))
     canvas = Canvas(footprint.centre_m, footprint.span_m / 5, 5)
     points_m = canvas.to_ground(np.mgrid[:5, :5].reshape(2, -1).T)
     return float(pack.terrain.heights_m(*points_m.T).mean())
