@@ -14,9 +14,25 @@ from .matcher import Matcher
 
 FORMAT_VERSION = 1
 MANIFEST_NAME = "models.json"
-FILE_NAMES = {"matcher": "matcher.onnx", "detector": "yolov8.onnx", "graph": "graph.onnx"}
+DETECTORS = ("yolov8", "faster-rcnn")
 
 _CURE = "Name a complete model folder, or none to use the shipped models."
+
+
+def file_names(detector: str) -> dict[str, str]:
+    """By role. Each detector has its own graph network, which has learned its features."""
+    if detector not in DETECTORS:
+        raise InputError(f"There is no detector {detector!r}. Choose {' or '.join(DETECTORS)}.")
+    second_stage = {"box-head": "faster-rcnn-head.onnx"} if detector == "faster-rcnn" else {}
+    return {
+        "matcher": "matcher.onnx",
+        "detector": f"{detector}.onnx",
+        **second_stage,
+        "graph": f"{detector}-graph.onnx",
+    }
+
+
+FILE_NAMES = file_names("yolov8")
 
 
 @dataclass(frozen=True)
@@ -24,13 +40,21 @@ class ModelFolder:
     """Every call for a network loads a new engine, because each thread needs its own."""
 
     path: Path
+    detector_name: str
+    files: Mapping[str, Path]  # by role, every ONNX file that this detector's pipeline runs
     digests: Mapping[str, str]  # SHA-256 of each role's file
 
     @classmethod
-    def open(cls, path: Path) -> "ModelFolder":
-        names = (MANIFEST_NAME, *FILE_NAMES.values())
-        if missing := [name for name in names if not (path / name).is_file()]:
-            raise InputError(f"{path} is not a model folder: no {', '.join(missing)}. {_CURE}")
+    def open(cls, path: Path, detector: str | None = None) -> "ModelFolder":
+        """With no `detector` named: YOLOv8, unless the folder holds only Faster R-CNN."""
+        if detector is None:
+            held = (name for name in DETECTORS if (path / file_names(name)["detector"]).is_file())
+            detector = next(held, DETECTORS[0])
+        files = {role: path / name for role, name in file_names(detector).items()}
+        if missing := [p.name for p in (path / MANIFEST_NAME, *files.values()) if not p.is_file()]:
+            raise InputError(
+                f"{path} is not a model folder for {detector}: no {', '.join(missing)}. {_CURE}"
+            )
         try:
             version = json.loads((path / MANIFEST_NAME).read_bytes())["version"]
         except (ValueError, KeyError, TypeError) as error:
@@ -40,17 +64,22 @@ class ModelFolder:
                 f"The models in {path} have format version {version!r}, and this Pilotage reads "
                 f"version {FORMAT_VERSION}. Use the Pilotage that exported them, or export again."
             )
-        digests = {
-            role: hashlib.sha256((path / name).read_bytes()).hexdigest()
-            for role, name in FILE_NAMES.items()
-        }
-        return cls(path, digests)
+        digests = {role: hashlib.sha256(p.read_bytes()).hexdigest() for role, p in files.items()}
+        return cls(path, detector, files, digests)
+
+    def with_detector(self, name: str) -> "ModelFolder":
+        return self if name == self.detector_name else self.open(self.path, name)
 
     def matcher(self, threads: int = 1) -> Matcher:
-        return Matcher(load_engine(self.path / FILE_NAMES["matcher"], threads))
+        return Matcher(load_engine(self.files["matcher"], threads))
 
     def detector(self, threads: int = 1) -> Detector:
-        return Detector(load_engine(self.path / FILE_NAMES["detector"], threads))
+        return load_detector(self.path, self.detector_name, threads)
 
     def graph(self, threads: int = 1) -> GraphNetwork:
-        return GraphNetwork(load_engine(self.path / FILE_NAMES["graph"], threads))
+        return GraphNetwork(load_engine(self.files["graph"], threads))
+
+
+def load_detector(folder: Path, name: str, threads: int = 1) -> Detector:
+    """The detector alone, from a folder that may not hold its graph network yet."""
+    return Detector(load_engine(folder / file_names(name)["detector"], threads))

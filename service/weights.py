@@ -8,5 +8,5 @@ from ..engines.model_folder import ModelFolder
 SHIPPED_FOLDER = Path(__file__).resolve().parents[1] / "models" / "weights"
 
 
-def open_models(path: Path | None) -> ModelFolder:
-    return ModelFolder.open(SHIPPED_FOLDER if path is None else path)
+def open_models(path: Path | None, detector: str | None = None) -> ModelFolder:
+    return ModelFolder.open(SHIPPED_FOLDER if path is None else path, detector)
