@@ -11,12 +11,13 @@ import numpy as np
 from ...engines.arrays import Floats
 from ...engines.model_folder import ModelFolder
 from ...maps.pack import MapPack
-from . import report
+from . import report, stages
 from .acquisition import Acquirer, SearchRequest, SearchResult
 from .camera import Camera
 from .dynamics import Step
+from .explanation import Explanation, explain
 from .filter import Filter
-from .frame import Frame, is_usable
+from .frame import Frame, flat, is_usable
 from .freeze import FreezeWatch, repeats
 from .gnss import GnssMonitor
 from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
@@ -26,9 +27,9 @@ from .readings import guess_ground_m, without_nonsense
 from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source, Status
 from .retrieval import Circle
 from .settings import LocalizerSettings
-from .tracking import follow
+from .tracking import follow, relief_over
 from .verification import Lead, Verdict
-from .view import too_low_to_match
+from .view import make_view, too_low_to_match
 
 _LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
 _SEARCH_INTERVAL_S = 0.19
@@ -55,11 +56,11 @@ class Localizer:
         prior: Prior | None = None,
         threads: int = 1,
     ) -> None:
-        pack.require_models(models)
-        self._pack, self._camera, self._prior = pack, camera, prior
+        models = pack.require_models(models) or models
+        self.pack, self._camera, self._prior = pack, camera, prior
         self._settings = settings or LocalizerSettings()
         self._matcher = models.matcher(threads)
-        self._acquirer = Acquirer(pack, models, self._settings.proposer, threads)
+        self._acquirer = Acquirer(models, self._settings.proposer, threads)
         self._serial = 0
         self.reset()
 
@@ -69,14 +70,14 @@ class Localizer:
         self._relocations = 0
         self._hint: Circle | None = None
         if self._prior is not None:
-            east_m, north_m = self._pack.frame.to_grid(self._prior.lat_deg, self._prior.lon_deg)
+            east_m, north_m = self.pack.frame.to_grid(self._prior.lat_deg, self._prior.lon_deg)
             self._hint = (east_m, north_m, self._prior.radius_m)
         self._time_s: float | None = None
         self._frame: Frame | None = None
         self._restart()
 
     def _restart(self) -> None:
-        self._track = Filter(self._settings, has_terrain=self._pack.terrain is not None)
+        self._track = Filter(self._settings, has_terrain=self.pack.terrain is not None)
         self._odometry, self._freeze = Odometry(), FreezeWatch()
         self._overruled = False  # whether a search has just ruled the track out
         self._steps: deque[Step] = deque(maxlen=_STEPS_KEPT)
@@ -101,6 +102,26 @@ class Localizer:
         observation = self._take(observation)
         return self._estimate(observation)
 
+    def locate(self, observation: Observation) -> Estimate:
+        """Forget everything, and search as thoroughly as a picture with no successor deserves."""
+        self.reset()
+        observation = self._take(observation)
+        if request := self.search_request():
+            self.adopt(self.search(replace(request, thorough=True)))
+        return self._estimate(observation)
+
+    def explain(self) -> Explanation | None:
+        """Of the latest frame, if it could be levelled. Never call it while a search runs."""
+        if self._frame is None or not self._searchable:
+            return None
+        fix = self._match if self._reason is None else None
+        pose = fix.registration.pose if fix else self._track.pose
+        relief = relief_over(self.pack, self._track.ground_m) if self._placed else flat
+        view = make_view(self._frame, pose, self.pack, self._matcher, relief)
+        if isinstance(view, Reason):
+            return None
+        return explain(view, *self._acquirer.survey(view), self._placed, fix is not None)
+
     def search_request(self) -> SearchRequest | None:
         """A search of the latest frame, if one is due. Ask only when there is none under way."""
         if self._frame is None or not self._searchable:
@@ -113,6 +134,7 @@ class Localizer:
         return SearchRequest(
             self._serial,
             self._frame,
+            self.pack,
             self._track.copy(),
             tuple(replace(lead, track=lead.track.copy()) for lead in self._leads),
             within=None if fixed else self._hint,
@@ -126,6 +148,8 @@ class Localizer:
         except _NUMERICAL_FAULTS:
             _log.exception("A search failed")
             return SearchResult(request.serial, Verdict())
+        finally:
+            stages.begin("")
 
     def adopt(self, result: SearchResult) -> None:
         """Take in a search's result, carried over the frames that came while it ran."""
@@ -155,7 +179,8 @@ class Localizer:
             self._note_fix(proved.source)
 
     def _take(self, observation: Observation) -> Observation:
-        observation = without_nonsense(observation, self._pack)
+        stages.begin("prepare")
+        observation = without_nonsense(observation, self.pack)
         try:
             self._step(observation)
         except _NUMERICAL_FAULTS:
@@ -173,9 +198,11 @@ class Localizer:
         frame = self._frame if reason is None else None
         if frame is None:
             self._odometry.forget()
+        stages.begin("odometry")
         motion = self._odometry.update(frame, dt_s, self._track.mean[TILT]) if frame else None
         if self._freeze.is_frozen(motion, self._track.speed_m_s, self._track.height_m, dt_s):
             motion, reason = None, Reason.FROZEN_FRAME
+        stages.begin("filter")
         step = Step(dt_s, observation.attitude, observation.height, motion)
         self._steps.append(step)
         for track in (self._track, *(lead.track for lead in self._leads)):
@@ -222,11 +249,11 @@ class Localizer:
         if self._placed:
             # A cross-check weighs the track's own fix against the others, so it needs it in full.
             weigh = self._unsearched_s >= self._settings.cross_check_s
-            match, reason = follow(self._track, frame, self._pack, self._matcher, weigh)
+            match, reason = follow(self._track, frame, self.pack, self._matcher, weigh)
             if reason is None:
                 self._match = match
         else:
-            too_low = too_low_to_match(frame, self._track.pose, self._pack)
+            too_low = too_low_to_match(frame, self._track.pose, self.pack)
             reason = Reason.TOO_LOW if too_low else Reason.SEARCHING
         surely_low = reason is Reason.TOO_LOW and not self._track.ground_is_unknown
         self._searchable = not (surely_low or reason is Reason.TOO_OBLIQUE)
@@ -236,11 +263,11 @@ class Localizer:
         """Too low for the map, the last healthy GNSS fix is the start that odometry carries on."""
         if not self._track.oriented or self._track.anchored or self._gnss.agreement.alarm:
             return
-        position_m = np.array(self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
+        position_m = np.array(self.pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg))
         self._track.put_at(position_m - self._gnss.offset_m, gnss.sigma_m)
-        if (terrain := self._pack.terrain) is not None:
+        if (terrain := self.pack.terrain) is not None:
             self._track.name_ground(float(terrain.heights_m(*position_m)))
-        self._track.north_rad = math.radians(self._pack.frame.convergence_deg(*position_m))
+        self._track.north_rad = math.radians(self.pack.frame.convergence_deg(*position_m))
         self._placed = True
 
     def _note_fix(self, source: Source) -> None:
@@ -252,13 +279,13 @@ class Localizer:
             east_m, north_m = self._track.mean[POSITION]
             self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * self._settings.max_sigma_m)
         elif (gnss := observation.gnss) is not None:
-            east_m, north_m = self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg)
+            east_m, north_m = self.pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg)
             self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * gnss.sigma_m)
         elif self._hint is not None:
             self._hint = (*self._hint[:2], self._hint[2] + _HINT_SPEED_M_S * dt_s)
 
     def _guess_ground(self, observation: Observation) -> None:
-        terrain, height = self._pack.terrain, observation.height
+        terrain, height = self.pack.terrain, observation.height
         if self._placed or terrain is None or height is None or height.datum is not Datum.SEA_LEVEL:
             return
         if observation.gnss is None and self._reason is Reason.TOO_LOW:
@@ -278,20 +305,21 @@ class Localizer:
     def _covariance(self) -> Floats:
         """Of the position, with the errors that no number of fixes averages away."""
         shared_m = SHARED_ERROR_CELLS * self._match.registration.cell_m if self._match else 0.0
-        floor_m2 = shared_m**2 + self._pack.accuracy_m**2 + self._gnss.offset_variance_m2
+        floor_m2 = shared_m**2 + self.pack.accuracy_m**2 + self._gnss.offset_variance_m2
         return np.asarray(self._track.covariance[POSITION, POSITION] + floor_m2 * np.eye(2))
 
     def _fix_limit_m(self) -> float:
         return max(self._settings.max_sigma_m, _FIX_SIGMA_PER_HEIGHT * self._track.height_m)
 
     def _estimate(self, observation: Observation) -> Estimate:
+        stages.begin("filter")
         track, covariance = self._track, self._covariance()
         reason = self._search_reason if self._reason is Reason.SEARCHING else self._reason
         limit_m = self._fix_limit_m() if reason is None else self._settings.max_sigma_m
         claimed = self._placed and report.largest_sigma(covariance) <= limit_m
         gap_m = None
         if claimed and (gnss := observation.gnss) is not None:
-            gap_m = self._pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg) - track.mean[POSITION]
+            gap_m = self.pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg) - track.mean[POSITION]
         own_sigma_m = report.largest_sigma(track.covariance[POSITION, POSITION])
         self._gnss.update(self._dt_s, gap_m, own_sigma_m, is_fix=reason is None)
 
@@ -306,15 +334,15 @@ class Localizer:
             gnss=self._gnss.agreement,
             relocations=self._relocations,
         )
-        if not claimed:
-            return estimate
-        return replace(
-            estimate,
-            status=Status.FIX if reason is None else Status.COASTING,
-            place=report.place_of(
-                track.mean[POSITION] + self._gnss.offset_m, covariance, self._pack
-            ),
-            covariance_en_m2=report.to_true_north(covariance, track),
-            source=self._source if reason is None else Source.TRACK,
-            reason=reason,
-        )
+        if claimed:
+            position_m = track.mean[POSITION] + self._gnss.offset_m
+            estimate = replace(
+                estimate,
+                status=Status.FIX if reason is None else Status.COASTING,
+                place=report.place_of(position_m, covariance, self.pack),
+                covariance_en_m2=report.to_true_north(covariance, track),
+                source=self._source if reason is None else Source.TRACK,
+                reason=reason,
+            )
+        stages.begin("")
+        return estimate

@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...engines.arrays import Floats, Mask
 from ...engines.matcher import CELL_PX, CHANNELS
+from . import stages
 from .retrieval import Candidate
 
 ALPHA = 25.0
@@ -20,6 +21,7 @@ def rank_areas(areas: list[Candidate]) -> list[Candidate]:
 
     QATM's scores depend on the number of places searched, so all areas have one size.
     """
+    stages.begin("qatm")
     ranked = []
     for area in areas:
         view, cell_m = area.view, area.view.cell_m

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ...engines.arrays import Floats, Ints
 from ...engines.matcher import CELL_PX
+from . import stages
 from .correlation import Surfaces, correlate
 from .frame import Relief, flat
 from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise, ground_points
@@ -35,6 +36,7 @@ class Registration:
     information: Floats  # (8, 8): what the patches alone say, as an inverse covariance
     pull: Floats  # (8,): the gradient of their log-likelihood at `pose`
     landed_m: Floats  # (N, 2): where `pose` puts each patch
+    chances: Floats  # (N,) that each patch truly matches there
     centre_ray: Floats  # (3,), through the middle of the patches that agree
     evidence: float  # log-likelihood of this pose against none
     runner_up: float  # the same for the best other place within reach
@@ -66,6 +68,7 @@ def register(
     view: View, guess: Floats, covariance: Floats, radius: int, relief: Relief = flat
 ) -> Registration | Reason:
     """Search `radius` cells around `guess`, a pose with the given (8, 8) covariance."""
+    stages.begin("register")
     expected_m, relief_m = _land(view, guess, relief)
     surfaces = correlate(view.patches, expected_m, view.reference, radius)
     if (surfaces.mapped.mean(axis=(1, 2)) > 0.5).sum() < _FEWEST_MAPPED_PATCHES:
@@ -81,6 +84,7 @@ def register(
         pose = fit.pose
 
     landed_m = _land(view, pose, relief)[0]
+    stages.begin("prove")
     surface = votes.total(landed_m[None])[0]
     from_centre = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1])
     cornered = votes.cornered(landed_m)
@@ -89,6 +93,7 @@ def register(
         information=fit.information,
         pull=fit.pull,
         landed_m=landed_m,
+        chances=matches.chance,
         centre_ray=np.average(view.patch_rays, axis=0, weights=matches.chance + 1e-6),
         evidence=float(surface[from_centre < 1.5].max()),
         runner_up=float(surface[from_centre > _SAME_PEAK_CELLS].max()),

@@ -9,6 +9,7 @@ from ...engines.arrays import Floats, Ints
 from ...engines.detector import Landmarks
 from ...engines.graph import POOL_CELLS, WINDOW_CELLS, GraphNetwork
 from ...engines.matcher import CELL_PX
+from . import stages
 from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise
 from .view import View
 
@@ -50,6 +51,7 @@ def retrieve(
 
     With `landmarks` None, the index is searched by the global node alone.
     """
+    stages.begin("embed")
     corners = _windows(view)
     if not len(corners):
         return []
@@ -57,6 +59,7 @@ def retrieve(
         embeddings = graph.embed_global(view.cells, corners)
     else:
         embeddings = graph.embed(view.cells, landmarks, corners)
+    stages.begin("look up")
     centres_m = view.canvas.to_ground((corners[:, ::-1] + WINDOW_CELLS / 2) * CELL_PX - 0.5)
     candidates = []
     for circle in [None] if within is None else [None, (*within[:2], within[2] + view.span_m)]:

@@ -7,6 +7,7 @@ import numpy as np
 from ...engines.arrays import Floats
 from ...engines.matcher import Matcher
 from ...maps.pack import MapPack
+from . import stages
 from .filter import Filter
 from .frame import Canvas, Frame, Relief, flat
 from .integrity import Match, gap_to_track, judge_tracked, unweighed
@@ -68,6 +69,7 @@ def follow(
     if weigh or reason is not None:
         match = Match.weigh(view, registration)
         reason = judge_tracked(view, match, track)
+    stages.begin("filter")
     if reason is None:
         track.absorb(registration)
     elif reason is Reason.OFF_TRACK:

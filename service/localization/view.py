@@ -7,6 +7,7 @@ import numpy as np
 from ...engines.arrays import Floats, Image, Mask
 from ...engines.matcher import CELL_PX, CHANNELS, PATCH_CELLS, TILE_PX, Matcher
 from ...maps.pack import Level, MapPack
+from . import stages
 from .frame import Canvas, Footprint, Frame, Relief, flat
 from .magnified import MagnifiedLevel
 from .pose import rays_to
@@ -23,6 +24,7 @@ _FEWEST_PATCHES = 3
 class View:
     attitude: Attitude
     pose: Floats  # the guess by which it was levelled
+    relief: Relief
     level: Level
     reference: Level | MagnifiedLevel  # the map at the canvas's scale
     canvas: Canvas
@@ -48,6 +50,7 @@ def make_view(
     magnify_below_px: float = 0.0,
 ) -> View | Reason:
     """A footprint that spans fewer of the map's pixels than `magnify_below_px` is magnified."""
+    stages.begin("level")
     footprint = frame.footprint(pose)
     if footprint is None:
         return Reason.TOO_OBLIQUE
@@ -58,6 +61,7 @@ def make_view(
     reference = MagnifiedLevel(level, matcher) if magnify else level
     canvas = Canvas(footprint.centre_m, reference.gsd_m, TILE_PX)
     grey, valid = frame.warp(pose, canvas, footprint.gsd_m, relief)
+    stages.begin("describe")
     cells = matcher.describe(grey, valid)
 
     across = len(cells) // PATCH_CELLS
@@ -75,6 +79,7 @@ def make_view(
     return View(
         frame.attitude,
         pose,
+        relief,
         level,
         reference,
         canvas,
