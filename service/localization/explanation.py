@@ -6,11 +6,14 @@ import numpy as np
 
 from ...engines.arrays import Floats, Image, Mask
 from ...engines.detector import Landmarks
+from ...engines.matcher import Matcher
+from ...maps.pack import MapPack
+from .acquisition import Acquirer
+from .frame import Frame, Relief
 from .pose import POSE_SIZE
 from .records import Reason
 from .registration import register
-from .retrieval import Candidate
-from .view import View
+from .view import make_view
 
 _RADIUS_CELLS = 9
 _PINNED = 1e-10 * np.eye(POSE_SIZE)  # a covariance that leaves the pose where it is
@@ -18,6 +21,7 @@ _PINNED = 1e-10 * np.eye(POSE_SIZE)  # a covariance that leaves the pose where i
 
 @dataclass(frozen=True)
 class Explanation:
+    pack: MapPack
     grey: Image  # the frame, levelled and north-up
     valid: Mask
     gsd_m: float
@@ -30,8 +34,19 @@ class Explanation:
 
 
 def explain(
-    view: View, landmarks: Landmarks, candidates: list[Candidate], placed: bool, fixed: bool
-) -> Explanation:
+    frame: Frame,
+    pose: Floats,
+    pack: MapPack,
+    matcher: Matcher,
+    relief: Relief,
+    acquirer: Acquirer,
+    placed: bool,
+    fixed: bool,
+) -> Explanation | None:
+    view = make_view(frame, pose, pack, matcher, relief)
+    if isinstance(view, Reason):
+        return None
+    landmarks, candidates = acquirer.survey(view)
     canvas, centre_m, map_bgr = view.canvas, None, None
     agreeing = np.zeros(len(view.patches), bool)
     if placed:
@@ -39,10 +54,11 @@ def explain(
         left, top = np.rint(canvas.centre_m * (1, -1) / canvas.gsd_m - canvas.size_px / 2)
         map_bgr, _ = view.level.imagery(int(top), int(left), canvas.size_px, canvas.size_px)
     if fixed:
-        registration = register(view, view.pose, _PINNED, _RADIUS_CELLS, view.relief)
+        registration = register(view, pose, _PINNED, _RADIUS_CELLS, relief)
         if not isinstance(registration, Reason):
             agreeing = registration.chances > 0.5
     return Explanation(
+        pack,
         view.grey,
         view.valid,
         canvas.gsd_m,

@@ -3,7 +3,9 @@
 import logging
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -29,7 +31,7 @@ from .retrieval import Circle
 from .settings import LocalizerSettings
 from .tracking import follow, relief_over
 from .verification import Lead, Verdict
-from .view import make_view, too_low_to_match
+from .view import too_low_to_match
 
 _LONGEST_GAP_S = 10.0  # frames further apart than this have nothing to do with each other
 _SEARCH_INTERVAL_S = 0.19
@@ -110,17 +112,18 @@ class Localizer:
             self.adopt(self.search(replace(request, thorough=True)))
         return self._estimate(observation)
 
-    def explain(self) -> Explanation | None:
-        """Of the latest frame, if it could be levelled. Never call it while a search runs."""
+    def explain_later(self) -> Callable[[], Explanation | None]:
+        """Costs nothing now. Call the result while the localizer is idle, however much later.
+
+        It gives None for a frame that could not be levelled.
+        """
         if self._frame is None or not self._searchable:
-            return None
+            return lambda: None
         fix = self._match if self._reason is None else None
         pose = fix.registration.pose if fix else self._track.pose
         relief = relief_over(self.pack, self._track.ground_m) if self._placed else flat
-        view = make_view(self._frame, pose, self.pack, self._matcher, relief)
-        if isinstance(view, Reason):
-            return None
-        return explain(view, *self._acquirer.survey(view), self._placed, fix is not None)
+        seen = self._frame, pose, self.pack, self._matcher, relief
+        return partial(explain, *seen, self._acquirer, self._placed, fixed=fix is not None)
 
     def search_request(self) -> SearchRequest | None:
         """A search of the latest frame, if one is due. Ask only when there is none under way."""

@@ -24,7 +24,6 @@ _FEWEST_PATCHES = 3
 class View:
     attitude: Attitude
     pose: Floats  # the guess by which it was levelled
-    relief: Relief
     level: Level
     reference: Level | MagnifiedLevel  # the map at the canvas's scale
     canvas: Canvas
@@ -79,7 +78,6 @@ def make_view(
     return View(
         frame.attitude,
         pose,
-        relief,
         level,
         reference,
         canvas,
