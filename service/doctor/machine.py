@@ -8,11 +8,11 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...engines.backend import is_jetson
 from ..config import Config, RecorderSettings
 from ..recorder.shelf import RESERVE_BYTES, recordings
 from .finding import Finding, Grade
 
-JETSON_MARKER = Path("/etc/nv_tegra_release")
 POWER_MODES = Path("/etc/nvpmodel.conf")
 # As in deploy/pilotage.service.
 SERVICE_CONFIG = Path("/etc/pilotage/pilotage.toml")
@@ -20,10 +20,6 @@ SERVICE_FOLDER = Path("/var/lib/pilotage")
 _HIDDEN_FOLDERS = ("/home", "/root", "/run/user")
 
 _NVPMODEL = "/usr/sbin/nvpmodel"  # not on an ordinary user's PATH everywhere
-
-
-def is_jetson() -> bool:
-    return JETSON_MARKER.exists()
 
 
 def check_disk(settings: RecorderSettings | None) -> Finding:

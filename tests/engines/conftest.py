@@ -1,8 +1,9 @@
 """A strict stand-in for TensorRT and the CUDA runtime.
 
 Names and argument orders are those of the TensorRT 10.3 and 11.4 and cuda-bindings 13 modules.
-Work queued on a stream happens only when that stream is waited for, and device addresses cannot
-be read from the host, so a missing wait or a copy in the wrong direction fails here too.
+Work queued on a stream happens only when it is waited for, and device addresses cannot be read
+from the host, so a missing wait or a copy in the wrong direction fails here too. A capture
+tolerates no waiting and no allocation, and FP16 models are really rounded to FP16.
 """
 
 import ctypes
@@ -13,10 +14,16 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from pilotage.engines.half_simulation import simulate_half
 
-Status = enum.IntEnum("Status", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})
+Status = enum.IntEnum(
+    "Status",
+    {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2, "cudaErrorStreamCaptureInvalidated": 901},
+)
+CaptureMode = enum.Enum("CaptureMode", ["cudaStreamCaptureModeThreadLocal"])
 CopyKind = enum.Enum("CopyKind", ["cudaMemcpyHostToDevice", "cudaMemcpyDeviceToHost"])
 Severity = enum.IntEnum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE", start=0)
 IoMode = enum.Enum("IoMode", ["INPUT", "OUTPUT"])
@@ -27,6 +34,8 @@ OK = Status.cudaSuccess
 class FakeStream:
     def __init__(self):
         self.queue = []
+        self.set_aside = None  # the real queue, during a capture
+        self.spoilt = False
 
     def __int__(self):
         return id(self)
@@ -35,10 +44,15 @@ class FakeStream:
 class FakeCuda:
     cudaError_t = Status
     cudaMemcpyKind = CopyKind
+    cudaStreamCaptureMode = CaptureMode
     cudaStreamNonBlocking = 1
+    cudaEventBlockingSync, cudaEventDisableTiming = 1, 2
 
     def __init__(self):
-        self.gpu = SimpleNamespace(name=b"Orin", major=8, minor=7, totalGlobalMem=8 << 30)
+        self.gpu = SimpleNamespace(name=b"Orin", major=8, minor=7, totalGlobalMem=7.4 * 2**30)
+        self.gpu.multiProcessorCount = 8
+        self.handles = []  # of events and graphs
+        self.launches = 0
         self.pinned, self.device, self.streams = {}, {}, {}
         self.allocations = 0
         self.most_allocations = 1000
@@ -60,9 +74,61 @@ class FakeCuda:
         del self.streams[int(stream)]
         return (OK,)
 
-    def cudaStreamSynchronize(self, stream, /):
-        while stream.queue:
-            stream.queue.pop(0)()
+    def cudaGetLastError(self):
+        return (OK,)
+
+    def cudaEventCreateWithFlags(self, flags, /):
+        assert flags & self.cudaEventBlockingSync
+        return self._make("event", stream=None, ahead=0)
+
+    def cudaEventRecord(self, event, stream, /):
+        assert stream.set_aside is None
+        event.stream, event.ahead = stream, len(stream.queue)
+        return (OK,)
+
+    def cudaEventSynchronize(self, event, /):
+        while event.ahead:
+            event.stream.queue.pop(0)()
+            event.ahead -= 1
+        return (OK,)
+
+    def cudaEventDestroy(self, event, /):
+        return self._destroy("event", event)
+
+    def cudaStreamBeginCapture(self, stream, mode, /):
+        assert CaptureMode(mode) and stream.set_aside is None
+        stream.set_aside, stream.queue, stream.spoilt = stream.queue, [], False
+        return (OK,)
+
+    def cudaStreamEndCapture(self, stream, /):
+        work, stream.queue, stream.set_aside = stream.queue, stream.set_aside, None
+        if stream.spoilt:
+            return Status.cudaErrorStreamCaptureInvalidated, None
+        return self._make("graph", work=work)
+
+    def cudaGraphInstantiate(self, graph, flags, /):
+        assert graph.kind == "graph" and flags == 0
+        return self._make("executable", work=graph.work)
+
+    def cudaGraphLaunch(self, executable, stream, /):
+        assert executable.kind == "executable"
+        self.launches += 1
+        stream.queue += executable.work
+        return (OK,)
+
+    def cudaGraphDestroy(self, graph, /):
+        return self._destroy("graph", graph)
+
+    def cudaGraphExecDestroy(self, executable, /):
+        return self._destroy("executable", executable)
+
+    def _make(self, kind, **fields):
+        self.handles.append(SimpleNamespace(kind=kind, **fields))
+        return OK, self.handles[-1]
+
+    def _destroy(self, kind, handle):
+        assert handle.kind == kind
+        self.handles = [other for other in self.handles if other is not handle]
         return (OK,)
 
     def cudaMallocHost(self, size, /):
@@ -71,6 +137,7 @@ class FakeCuda:
         return OK, memory.ctypes.data
 
     def cudaMalloc(self, size, /):
+        assert all(stream.set_aside is None for stream in self.streams.values())
         self.allocations += 1
         if self.allocations > self.most_allocations:
             return Status.cudaErrorMemoryAllocation, None
@@ -101,7 +168,7 @@ class FakeEngine:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self._gpu = gpu
+        self._gpu, self._is_half, self._is_warm = gpu, b":rounded" in model, False
         self._inputs = {put.name: put.shape for put in self._session.get_inputs()}
         self._outputs = {put.name: put.shape for put in self._session.get_outputs()}
         self._shapes = self._outputs | self._inputs  # nothing promises that inputs come first
@@ -112,7 +179,7 @@ class FakeEngine:
         return list(self._shapes)[index]
 
     def get_tensor_shape(self, name, /):
-        return iter(self._shapes[name])
+        return self._shapes[name]
 
     def get_tensor_dtype(self, name, /):
         return "FLOAT"
@@ -130,7 +197,13 @@ class FakeEngine:
     def _enqueue(self, stream_handle):
         if self._gpu.fails == "run" or self._addresses.keys() != self._shapes.keys():
             return False
-        self._gpu.cuda.streams[stream_handle].queue.append(self._execute)
+        stream = self._gpu.cuda.streams[stream_handle]
+        if stream.set_aside is not None and (self._gpu.fails == "capture" or not self._is_warm):
+            stream.spoilt = True
+            return False
+        self._is_warm = True
+        self._gpu.enqueues += 1
+        stream.queue.append(self._execute)
         return True
 
     def _execute(self):
@@ -140,7 +213,30 @@ class FakeEngine:
         }
         outputs = self._session.run(None, {name: tensors[name] for name in self._inputs})
         for name, output in zip(self._outputs, outputs, strict=True):
-            tensors[name][...] = self._gpu.distort(output)
+            tensors[name][...] = self._gpu.distort(output, self._is_half)
+
+
+class FakeConfig:
+    def __init__(self, gpu):
+        self._gpu, self.flags, self.timings, self.max_aux_streams = gpu, {"TF32"}, None, -1
+
+    def set_memory_pool_limit(self, pool, pool_size):
+        Pool(pool)
+
+    def clear_flag(self, flag):
+        self.flags.remove(flag)
+
+    def create_timing_cache(self, serialized_timing_cache):
+        return SimpleNamespace(content=serialized_timing_cache)
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        if cache.content and not cache.content.startswith(self._gpu.plan_header):
+            return False
+        self.timings = cache.content
+        return True
+
+    def get_timing_cache(self):
+        return SimpleNamespace(serialize=lambda: memoryview(self.timings))
 
 
 class FakeGpu:
@@ -148,14 +244,16 @@ class FakeGpu:
 
     def __init__(self):
         self.cuda = FakeCuda()
-        self.builds = 0
-        self.fails = None  # "parse", "build" or "run"
+        self.builds = self.enqueues = 0
+        self.timings_given = []  # to each build
+        self.fails = None  # "parse", "build", "run" or "capture"
         self.plan_header = b"plan"
-        self.distort = lambda output: output
+        self.distort = lambda output, is_half: output
         self.tensorrt = module(
             "tensorrt",
             __version__="10.3.0",
             ILogger=type("ILogger", (), {"Severity": Severity}),
+            BuilderFlag=SimpleNamespace(TF32="TF32"),
             NetworkDefinitionCreationFlag=SimpleNamespace(STRONGLY_TYPED=1),
             MemoryPoolType=Pool,
             TensorIOMode=IoMode,
@@ -169,17 +267,22 @@ class FakeGpu:
     def _builder(self, logger):
         def build(network, config):
             typed = self.tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED
-            assert network.flags == 1 << typed
+            model = onnx.load_from_string(network.model)
+            if any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer):
+                assert network.flags == 1 << typed
+                model = simulate_half(model)
+            assert config.max_aux_streams == 0 and not config.flags
+            self.timings_given.append(config.timings)
+            config.timings = (config.timings or self.plan_header) + b"+"
             self.builds += 1
             logger.log(Severity.VERBOSE, "timing tactics")
             if self.fails == "build":
                 return logger.log(Severity.ERROR, "no tactic fits")
-            return memoryview(self.plan_header + network.model)
+            return memoryview(self.plan_header + model.SerializeToString())
 
-        config = SimpleNamespace(set_memory_pool_limit=lambda pool, pool_size: Pool(pool))
         return SimpleNamespace(
             create_network=lambda flags=0: SimpleNamespace(flags=flags),
-            create_builder_config=lambda: config,
+            create_builder_config=lambda: FakeConfig(self),
             build_serialized_network=build,
         )
 
@@ -206,17 +309,40 @@ def module(name, **members):
 @pytest.fixture
 def fake_gpu(monkeypatch, tmp_path):
     gpu = FakeGpu()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PILOTAGE_ENGINES", str(tmp_path / "engines"))
     monkeypatch.setattr("pilotage.engines.backend.has_cuda_provider", lambda: False)
     monkeypatch.setitem(sys.modules, "tensorrt", gpu.tensorrt)
     monkeypatch.setitem(sys.modules, "cuda.bindings", module("cuda.bindings", runtime=gpu.cuda))
-    bound = ["pilotage.engines.tensorrt_engine", "pilotage.engines.cuda_stream"]
+    bound = [f"pilotage.engines.{n}" for n in ("tensorrt_build", "tensorrt_engine", "cuda_stream")]
     for name in bound:
         monkeypatch.delitem(sys.modules, name, raising=False)
     yield gpu
     gc.collect()
     for name in bound:
         sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def small_model(tmp_path):
+    """Writes two convolutions and a softmax. `gain` scales what passes between the two."""
+
+    def write(name="small.onnx", gain=1.0, seed=0):
+        model = onnx.parser.parse_model("""
+            <ir_version: 10, opset_import: ["": 18]>
+            small (float[1, 1, 16, 16] image) => (float[1, 8, 12, 12] descriptors) {
+                wide = Conv(image, first)
+                lit = Relu(wide)
+                logits = Conv(lit, second)
+                descriptors = Softmax<axis = 1>(logits)
+            }""")
+        rng = np.random.default_rng(seed)
+        for key, inputs, scale in (("first", 1, gain / 3), ("second", 8, 0.125 / gain)):
+            weights = (scale * rng.normal(size=(8, inputs, 3, 3))).astype(np.float32)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(weights, key))
+        onnx.save(model, tmp_path / name)
+        return tmp_path / name
+
+    return write
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,12 @@
 from importlib.resources import files
 from pathlib import Path
 
+import onnx
 import pytest
 
-onnx = pytest.importorskip("onnx")
-
-PATHS = sorted((files("pilotage.models") / "weights").glob("*.onnx"))
+WEIGHTS = files("pilotage.models") / "weights"
+# An INT8 twin is for the CPU alone.
+PATHS = sorted(set(WEIGHTS.glob("*.onnx")) - set(WEIGHTS.glob("*.int8.onnx")))
 
 
 def read_operators(path):
@@ -24,7 +25,7 @@ def model(request):
 
 
 def test_the_models_are_there():
-    assert {"matcher", "yolov8", "graph"} <= {path.stem for path in PATHS}
+    assert {"matcher", "yolov8", "yolov8-graph"} <= {path.stem for path in PATHS}
 
 
 def test_operators_and_opset(model):

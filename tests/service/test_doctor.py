@@ -1,4 +1,4 @@
-"""`pilotage init`, `doctor` and `engines build`, against a video and a simulated autopilot."""
+"""`pilotage init` and `doctor`, against a video and a simulated autopilot."""
 
 import json
 import re
@@ -12,7 +12,6 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from pilotage.engines import tensorrt_cache
 from pilotage.engines.errors import InputError
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import MapFrame
@@ -23,7 +22,7 @@ from pilotage.service.config import Config
 from pilotage.service.config_file import _fields, read_config
 from pilotage.service.daemon_threads import Threads
 from pilotage.service.demo.autopilot import Readings, SimulatedAutopilot
-from pilotage.service.doctor import camera, engines, machine
+from pilotage.service.doctor import camera, machine
 from pilotage.service.doctor.autopilot import check_autopilot
 from pilotage.service.doctor.coverage import check_map
 from pilotage.service.doctor.finding import Grade
@@ -230,27 +229,7 @@ def test_the_power_mode_is_judged_by_its_name(tmp_path, monkeypatch, mode, text)
     table.write_text("".join(f"< POWER_MODEL ID={n} NAME={s} >\n" for n, s in enumerate(names)))
     tool.write_text(f"#!/bin/sh\necho 'NV Power Mode: {mode}'\n")
     tool.chmod(0o755)
-    for name, path in {"JETSON_MARKER": table, "POWER_MODES": table, "_NVPMODEL": tool}.items():
+    for name, path in {"POWER_MODES": table, "_NVPMODEL": tool}.items():
         monkeypatch.setattr(machine, name, path)
+    monkeypatch.setattr(machine, "is_jetson", lambda: True)
     assert text in machine.check_power().text
-
-
-@pytest.mark.parametrize(
-    ("backend", "saved", "status", "text"),
-    [
-        ("ONNX Runtime (CPU)", False, 1, "TensorRT failed"),
-        ("TensorRT 10.3", False, 1, "compile it again"),
-        ("TensorRT 10.3", True, 0, "graph.onnx runs on TensorRT"),
-    ],
-)
-def test_a_jetson_needs_its_engines_saved(tmp_path, monkeypatch, backend, saved, status, text):
-    def load(path):
-        if saved:
-            tensorrt_cache.write_plan(tensorrt_cache.plan_path(path.read_bytes(), backend), b"plan")
-        return SimpleNamespace(backend=backend)
-
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(machine, "JETSON_MARKER", tmp_path)
-    monkeypatch.setattr(engines, "load_engine", load)
-    result = run("engines", "build")
-    assert result.exit_code == status and text in result.stdout
