@@ -1,5 +1,6 @@
 """The settings of `pilotage run`. `config_file.py` reads them from TOML."""
 
+import ipaddress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,8 +35,7 @@ class CameraSettings(_Section):
     source: str = Field(min_length=1)  # as `cameras.naming` reads it
     calibration: _Path
     delay_ms: float = Field(default=0, ge=0, le=500)  # from exposure to the frame's time stamp
-    # Further frames are skipped. Positions leave at 10 Hz, so more would only cost power.
-    max_rate_hz: float = Field(default=15, ge=5, le=120)
+    max_rate_hz: float = Field(default=30, ge=5, le=120)  # further frames are skipped
 
     @field_validator("source")
     @classmethod
@@ -93,6 +93,30 @@ class RecorderSettings(_Section):
         return round(self.quota_gb * 1e9)
 
 
+class StatusSettings(_Section):
+    """The live page. It has no password, so only the user may open it to a network."""
+
+    enabled: bool = True
+    host: str = "127.0.0.1"
+    port: int = Field(default=8470, ge=0, le=65535)  # 0 takes any free one
+    names: tuple[str, ...] = ()  # by which it may be asked for, besides the machine's own
+
+    @field_validator("host")
+    @classmethod
+    def _is_address(cls, host: str) -> str:
+        try:
+            return str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host))
+        except ValueError:
+            raise ValueError(
+                'Write one address of this machine, without a port, or "0.0.0.0" for all'
+            ) from None
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def _one_or_many(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+
 class PriorSettings(_Section):
     lat_deg: float = Field(ge=-90, le=90)
     lon_deg: float = Field(ge=-180, le=180)
@@ -116,3 +140,4 @@ class Config(_Section):
     launch: LaunchSettings | None = None
     prior: PriorSettings | None = None
     recorder: RecorderSettings | None = None
+    status: StatusSettings = StatusSettings()

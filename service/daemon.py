@@ -3,13 +3,15 @@
 camera -> newest frame -> tracking -> link -> autopilot
                            ^    v
                            search
+
+Beside them, one checks the map and one tells the live page.
 """
 
 import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
@@ -19,6 +21,7 @@ from ..engines.errors import InputError
 from ..maps.pack import MapPack
 from .cameras.source import Frame, FrameSource
 from .config import Config, LaunchSettings
+from .daemon_map import MapGuard
 from .daemon_threads import Newest, Threads
 from .daemon_watch import StuckError, watch
 from .flightlog.flown import Setup
@@ -27,8 +30,10 @@ from .link.track import MAX_CARRY_S
 from .localization.acquisition import SearchRequest, SearchResult
 from .localization.camera import Camera
 from .localization.localizer import Localizer
-from .localization.records import Estimate, Observation, Prior, Status
+from .localization.records import Estimate, Observation, Place, Prior, Status
 from .recorder import Recorder
+from .status.publisher import Publisher
+from .status.snapshot import Snapshot, Tally
 from .systemd import notify
 from .weights import open_models
 
@@ -52,30 +57,40 @@ class Daemon:
         source: FrameSource,
         link: Link,
         recorder: Recorder | None = None,
+        on_estimate: Callable[[Estimate], None] | None = None,
     ) -> None:
+        """`on_estimate` is called in the tracking thread, once the link has each estimate."""
+        self.localizer = localizer
+        self.tally = Tally()
+        self.page = Publisher(config.status, self.snapshot)
+        self._mode = config.mode
         self._delay_s = config.camera.delay_ms / 1000
         self._period_s = 1 / config.camera.max_rate_hz
-        self._localizer = localizer
         self._size_px = camera.width_px, camera.height_px
         self._source = source
         self._link = link
         self._recorder = recorder
+        self._on_estimate = on_estimate
+        self._map = MapGuard(lambda: localizer.pack)
         self._frames: Newest[Frame] = Newest()
         self._requests: Newest[SearchRequest] = Newest()
         self._results: Newest[SearchResult] = Newest()
         self._searching = False
-        # Each is written by one thread, and read by the watch.
+        # Each is written by one thread, and read by the watch or the page.
         self._estimate = Estimate(None, Status.NONE)
+        self._image: Image | None = None
+        self._receiver: Place | None = None
         self._camera_fault: str | None = self._no_frames()
         self._tracked_s = self._searched_s = time.monotonic()
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Until `stop` is set or the frames end. Raises any thread's crash, or StuckError."""
-        with Threads(stop) as threads:
+        with self.page, Threads(stop) as threads:
             threads.start("link", self._link.run)
             threads.start("search", self._search)
             threads.start("tracking", self._track)
             threads.start("camera", self._capture)
+            threads.start("map", self._map.run)
             try:
                 watch(self, threads.stop)
             except StuckError:
@@ -96,8 +111,24 @@ class Daemon:
 
     def state(self) -> tuple[str, str]:
         state, detail = self._navigation()
-        fault = self._recorder.fault if self._recorder else None
-        return state, detail + (f"; not recording: {fault}" if fault else "")
+        return state, "; ".join([detail, *self._warnings()])
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            time.monotonic(),
+            self._mode,
+            self._estimate,
+            self.tally.copy(),
+            self._link.state(),
+            self.localizer.pack,
+            image=self._image,
+            receiver=self._receiver,
+            waiting_for=self._waits(),
+            stuck=self.stuck(),
+            recording=not self._recorder.fault if self._recorder else None,
+            warnings=self._warnings(),
+            map_checked_share=self._map.checked_share,
+        )
 
     def _capture(self, stop: threading.Event) -> None:
         due_s, last = -math.inf, None
@@ -121,7 +152,8 @@ class Daemon:
         while not stop.is_set():
             self._searched_s = time.monotonic()
             if (request := self._requests.take(_IDLE_S)) is not None:
-                self._results.put(self._localizer.search(request))
+                with self._map.reading():
+                    self._results.put(self.localizer.search(request))
 
     def _track(self, stop: threading.Event) -> None:
         last_frame_s, last_step_s, lag_s = time.monotonic(), -math.inf, 0.0
@@ -130,10 +162,13 @@ class Daemon:
             self._tracked_s = now_s
             if frame is not None:
                 last_frame_s, time_s, image = now_s, frame.time_s, self._checked(frame.image)
+                self._image = frame.image
+                self.tally.camera_frames += 1
                 lag_s = min(now_s - time_s, _IDLE_S)  # silent steps must not outrun a slow camera
             elif now_s - last_frame_s >= MAX_CARRY_S:
                 # The link has carried the last frame as far as it will; now the localizer coasts.
                 time_s, image, self._camera_fault = now_s - lag_s, None, self._no_frames()
+                self._image = None
             else:
                 continue
             if time_s > last_step_s:  # the first frame after a silence may be older than its end
@@ -141,18 +176,30 @@ class Daemon:
                 self._step(time_s - self._delay_s, image)
 
     def _step(self, exposure_s: float, image: Image | None) -> None:
-        if (result := self._results.take()) is not None:
-            self._localizer.adopt(result)
-            self._searching = False
         sensors = self._link.sensors(exposure_s)
         observation = Observation(exposure_s, image, sensors.attitude, sensors.height, sensors.gnss)
-        self._estimate = self._localizer.track(observation)
-        self._link.publish(self._estimate)
+        began_s = time.monotonic()
+        estimate = self._locate(observation)
+        self.tally.add(estimate, began_s, time.monotonic())
+        self._estimate, self._receiver = estimate, sensors.gnss
+        self._link.publish(estimate)
+        if self._on_estimate:
+            self._on_estimate(estimate)
         if self._recorder:
-            self._recorder.add_frame(observation, self._estimate)
-        if not self._searching and (request := self._localizer.search_request()) is not None:
+            self._recorder.add_frame(observation, estimate)
+        if not self._searching and (request := self.localizer.search_request()) is not None:
             self._searching = True
+            self.tally.searches += 1
             self._requests.put(request)
+
+    def _locate(self, observation: Observation) -> Estimate:
+        if not self._map.damage:
+            with self._map.reading():
+                if (result := self._results.take()) is not None:
+                    self.localizer.adopt(result)
+                    self._searching = False
+                return self.localizer.track(observation)
+        return Estimate(observation.time_s, Status.NONE)
 
     def _checked(self, image: Image) -> Image | None:
         size_px = image.shape[1::-1]
@@ -166,11 +213,18 @@ class Daemon:
     def _no_frames(self) -> str:
         return f"frames from {self._source.name}: check that it is connected and not in use"
 
+    def _waits(self) -> tuple[str, ...]:
+        damage = self._map.damage and f"a restart with a sound map: {self._map.damage}"
+        return tuple(filter(None, [damage, self._link.waiting_for(), self._camera_fault]))
+
+    def _warnings(self) -> tuple[str, ...]:
+        fault = self._recorder.fault if self._recorder else None
+        return (f"not recording: {fault}",) if fault else ()
+
     def _navigation(self) -> tuple[str, str]:
         estimate = self._estimate
-        waits = [self._link.waiting_for(), self._camera_fault]
-        if any(waits):
-            return "Waiting for " + "; and for ".join(filter(None, waits)), ""
+        if waits := self._waits():
+            return "Waiting for " + "; and for ".join(waits), ""
         if estimate.place is None:
             reason = estimate.reason.value if estimate.reason else "starting"
             return "Waiting for a match with the map", f" (last frame: {reason})"
@@ -181,7 +235,12 @@ class Daemon:
 
 
 @contextmanager
-def open_daemon(config: Config, camera: Camera, source: FrameSource) -> Iterator[Daemon]:
+def open_daemon(
+    config: Config,
+    camera: Camera,
+    source: FrameSource,
+    on_estimate: Callable[[Estimate], None] | None = None,
+) -> Iterator[Daemon]:
     """Loads the models and the map. No port is opened until the daemon runs."""
     models = open_models(config.models)
     with ExitStack() as stack:
@@ -200,7 +259,7 @@ def open_daemon(config: Config, camera: Camera, source: FrameSource) -> Iterator
             stack.enter_context(closing(recorder))
         tap = recorder.add_mavlink if recorder else None
         link = Link(config, has_terrain=pack.terrain is not None, tap=tap)
-        yield Daemon(config, localizer, camera, source, link, recorder)
+        yield Daemon(config, localizer, camera, source, link, recorder, on_estimate)
 
 
 def _require_on_map(launch: LaunchSettings, pack: MapPack) -> None:

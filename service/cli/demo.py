@@ -21,14 +21,14 @@ def demo(
         typer.Option(metavar="RASTER", help="Fly over this instead of a generated world."),
     ] = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Where the map and the plot go.")
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where the map and report go.")
     ] = Path("pilotage-demo"),
     autopilot: Annotated[
         Autopilot, typer.Option(case_sensitive=False, help="Whose rules the simulation follows.")
     ] = Autopilot.ARDUPILOT,
     models: ModelsOption = None,
 ) -> None:
-    """Fly the daemon without GNSS against a simulated autopilot, and plot what that received."""
+    """Fly the daemon without GNSS against a simulated autopilot, and report how it went."""
     from ..demo.flight import fly_demo
     from ..link.wire import Firmware
 
@@ -36,7 +36,8 @@ def demo(
         outcome = fly_demo(output, imagery, models, Firmware[autopilot.name], progress)
     if outcome is None:
         sys.exit("error: the autopilot received no position. The log above says what was missing.")
-    for name, value in {**outcome.score.figures(), "Plot": outcome.plot}.items():
+    files = {"Plot": outcome.plot, "Report": outcome.report}
+    for name, value in {**outcome.score.figures(), **files}.items():
         print(f"{name:<20}{value}")
     if outcome.score.wrong:
         sys.exit(

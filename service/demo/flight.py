@@ -13,14 +13,18 @@ import numpy as np
 
 from ...maps.build import build_pack
 from ...maps.imagery import open_imagery
-from ..config import CameraSettings, Config, LinkSettings
+from ..config import CameraSettings, Config, LinkSettings, StatusSettings
 from ..daemon import open_daemon
 from ..daemon_threads import Threads
 from ..flightlog.camera_file import write_camera
 from ..flightlog.render import Renderer
+from ..flightlog.score import SIMULATED
+from ..flightlog.score import Outcome as FrameOutcome
 from ..link.telemetry import Origin
 from ..link.transport import UdpPort
 from ..link.wire import Firmware
+from ..localization.records import Estimate
+from ..report.report import REPORT_NAME, Report
 from ..weights import open_models
 from .aircraft import CAMERA, CAMERA_DELAY_S, HEIGHT_M, Aircraft
 from .autopilot import SimulatedAutopilot
@@ -42,6 +46,7 @@ _ORIGIN_ABOVE_SEA_M = 450.0
 class Outcome:
     score: Score
     plot: Path
+    report: Path
 
 
 def fly_demo(
@@ -58,12 +63,13 @@ def fly_demo(
     if scenery is None:
         log.info("Generating a world")
         scenery = generate_scenery(folder)
-    pack, calibration, plot = (
-        folder / name for name in ("demo.pack", "demo-camera.json", "demo.png")
+    pack, calibration, plot, page = (
+        folder / name for name in ("demo.pack", "demo-camera.json", "demo.png", REPORT_NAME)
     )
     build_pack([scenery.imagery], pack, model_folder, progress=progress)
     write_camera(calibration, CAMERA)
-    plot.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
+    for result in (plot, page):
+        result.unlink(missing_ok=True)  # an earlier run's must not pass for this one's
 
     aircraft = Aircraft(scenery.ground, progress)
     lat_deg, lon_deg = scenery.frame.to_geodetic(*_ORIGIN_M)
@@ -74,19 +80,49 @@ def fly_demo(
     autopilot = SimulatedAutopilot(
         firmware, aircraft.readings, origin, time.monotonic() - _UPTIME_S
     )
+
+    def note(estimate: Estimate) -> None:
+        if aircraft.started_s is not None and estimate.time_s is not None:
+            reference = aircraft.truth(estimate.time_s).reference
+            report.add(FrameOutcome("", estimate, reference, 1000 * daemon.tally.latest_latency_s))
+
     with closing(UdpPort(_LOOPBACK, 0, listen=True)) as port:
         link = LinkSettings(address=f"udpout:{_LOOPBACK}:{port.port}")
-        config = Config(version=1, mode="feed", map=pack, models=models, camera=camera, link=link)
-        with open_daemon(config, CAMERA, aircraft) as daemon, Threads() as threads:
-            threads.start("autopilot", partial(autopilot.serve, port))
-            daemon.run(threads.stop)
+        config = Config(
+            version=1,
+            mode="feed",
+            map=pack,
+            models=models,
+            camera=camera,
+            link=link,
+            status=StatusSettings(port=0),
+        )
+        with open_daemon(config, CAMERA, aircraft, note) as daemon:
+            report = Report(daemon.localizer)
+            with Threads() as threads:
+                threads.start("autopilot", partial(autopilot.serve, port))
+                daemon.run(threads.stop)
 
-    return _report(autopilot.estimator.fused, aircraft, scenery, firmware, plot)
+            caption = (
+                f"A simulated {firmware} copter with no GNSS, {HEIGHT_M:.0f} m above "
+                f"{scenery.description}"
+            )
+            score = _score(autopilot.estimator.fused, aircraft, scenery, caption, plot)
+            if report.outcomes:
+                received = (
+                    "; ".join(f"{k.lower()} {v}" for k, v in score.figures().items())
+                    if score
+                    else "nothing"
+                )
+                facts = {"Scene": caption, "At the autopilot": received}
+                report.write(page, title="Demo flight without GNSS", facts=facts, rule=SIMULATED)
+    return Outcome(score, plot, page) if score else None
 
 
-def _report(
-    fused: list[Fused], aircraft: Aircraft, scenery: Scenery, firmware: Firmware, plot: Path
-) -> Outcome | None:
+def _score(
+    fused: list[Fused], aircraft: Aircraft, scenery: Scenery, caption: str, plot: Path
+) -> Score | None:
+    """Of what the autopilot received, which it also plots."""
     if not fused or aircraft.started_s is None:
         return None
     trajectory = aircraft.trajectory
@@ -99,7 +135,7 @@ def _report(
         np.array([(pose.east_m, pose.north_m) for pose in poses]),
         open_imagery([scenery.imagery]),
         Renderer(scenery.ground, CAMERA).render(poses[len(poses) // 2]),
-        f"A simulated {firmware} copter with no GNSS, {HEIGHT_M:.0f} m above {scenery.description}",
+        caption,
     )
     plot.write_bytes(cv2.imencode(".png", picture)[1].tobytes())
-    return Outcome(score, plot)
+    return score

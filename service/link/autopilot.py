@@ -77,6 +77,11 @@ class Autopilot:
             self._failover.lose_sight()
         self._met_s = self._heard_s = now_s
         self._beats = 0
+        self.feeding = False  # whether the last beat carried a position of ours
+
+    @property
+    def source(self) -> str | None:
+        return self._failover.source if self._failover else None
 
     def handle(self, message: Message, now_s: float) -> None:
         if now_s - self._heard_s > _PAUSE_S:
@@ -121,11 +126,12 @@ class Autopilot:
         if publishing:
             beat = self.feed.beat(now_s, position, self.telemetry, parked=parked)
             messages += filter(None, [beat.message])
+            self.feeding = position is not None and not beat.obstacle
             if at_launch and self.telemetry.origin is None:
                 messages += launch.set_origin(now_s, self.target[0])
             permitted = self._check_parameters()
             if self._failover:
-                fed = None if beat.obstacle else position
+                fed = position if self.feeding else None
                 tracking = fed is not None and self._is_tracking(now_s, fed)
                 agreement = announcer.estimate.gnss
                 situation = Situation(permitted, reception, fed is not None, tracking, agreement)

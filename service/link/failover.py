@@ -53,6 +53,13 @@ class Failover:
         self._said = ""
         self.lose_sight()
 
+    @property
+    def source(self) -> str | None:
+        """What the autopilot navigates by, as far as is known."""
+        if self._active is None:
+            return None
+        return {_GNSS: "gnss", _VISION: "vision"}.get(self._active, "other")
+
     def lose_sight(self) -> None:
         """Nothing that was timed before a silence counts after it."""
         self.switch.lose_sight()

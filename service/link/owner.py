@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from ..config import Config
 from ..localization.records import Estimate
 from .address import parse_address
-from .session import PERIOD_S, SILENCE_S, Session
+from .session import PERIOD_S, SILENCE_S, LinkState, Session
 from .signing import read_key
 from .telemetry import Sensors
 from .transport import Transport, UdpPort, open_transport
@@ -75,6 +75,10 @@ class Link:
             return f"the link {self._settings.address} to open: {fault}"
         with self._news:
             return self._session.waiting_for(time.monotonic())
+
+    def state(self) -> LinkState:
+        with self._news:
+            return self._session.state(time.monotonic())
 
     def _converse(self, transport: Transport, stop: threading.Event) -> None:
         """Returns after a silence, since a dead TCP peer or USB port may raise no error."""

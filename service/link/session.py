@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..config import Config
 from ..localization.records import Estimate
@@ -20,6 +21,20 @@ _CALLING_TICKS = 3  # a UDP peer cannot speak until it has heard us
 _MIN_SPACING_S = 0.06  # ArduPilot skips a receiver's samples that are 50 ms apart
 _USUAL_SYSTEM_ID = 1
 _FIRMWARES = {firmware.value: firmware for firmware in Firmware}
+
+
+@dataclass(frozen=True)
+class LinkState:
+    """For the live page. None is unknown."""
+
+    autopilot: str | None = None  # None while none is heard
+    armed: bool | None = None
+    parked: bool = False
+    reception: str = "unknown"  # of GNSS: lost, poor or healthy
+    output: str | None = None
+    feeding: bool = False
+    source: str | None = None  # known only in failover
+    bad_bytes: int = 0
 
 
 class Session:
@@ -123,6 +138,22 @@ class Session:
         elif self.wire.bad_bytes:
             advice = "what arrives is not MAVLink, so check link.baud and the port's protocol"
         return f"an ArduPilot or PX4 heartbeat on {self._config.link.address}: {advice}"
+
+    def state(self, now_s: float) -> LinkState:
+        autopilot = self._present()
+        if autopilot is None:
+            return LinkState(bad_bytes=self.wire.bad_bytes)
+        output = None if self._config.mode == "shadow" else autopilot.feed.output
+        return LinkState(
+            autopilot=str(autopilot.firmware),
+            armed=autopilot.vehicle.armed,
+            parked=autopilot.vehicle.parked,
+            reception=autopilot.telemetry.reception(now_s).name.lower(),
+            output=output.name if output else None,
+            feeding=autopilot.feeding,
+            source=autopilot.source,
+            bad_bytes=self.wire.bad_bytes,
+        )
 
     def _present(self) -> Autopilot | None:
         return None if self._heard_s is None else self.autopilot

@@ -1,0 +1,161 @@
+"""Why a frame was placed where it was: its landmarks, the places proposed, and the map there."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...engines.arrays import Floats, Image
+from ...engines.graph import WINDOW_PX
+from ...maps.geodesy import Bounds
+from ..localization.explanation import Explanation
+from .drawing import INK, PAPER, WHITE, dot, line, paste, text
+from .map_view import MapView
+
+PANEL_PX = 480
+
+_BOX, _EDGE = (40, 214, 255), (255, 225, 120)
+_AGREES, _DIFFERS = (110, 225, 50), (70, 60, 240)
+_NEIGHBOURS = 3
+_SQUARES = 6  # across the overlay
+_MARGIN_PX, _CAPTION_PX = 10, 30
+_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]) / 2
+
+
+@dataclass(frozen=True)
+class Panel:
+    picture: Image  # (PANEL_PX, PANEL_PX, 3)
+    caption: str
+
+
+def draw_match(explanation: Explanation) -> Image:
+    """The panels two abreast, each above its caption."""
+    panels, across_px = draw_panels(explanation), PANEL_PX + _MARGIN_PX
+    down_px = across_px + _CAPTION_PX
+    shape = (len(panels) + 1) // 2 * down_px, 2 * across_px + _MARGIN_PX, 3
+    page = np.full(shape, PAPER, np.uint8)
+    for number, panel in enumerate(panels):
+        left_px, top_px = _MARGIN_PX + number % 2 * across_px, _MARGIN_PX + number // 2 * down_px
+        paste(page, panel.picture, left_px, top_px)
+        text(page, panel.caption, (left_px, top_px + PANEL_PX + 20), 0.5, INK)
+    return page
+
+
+def draw_panels(explanation: Explanation) -> list[Panel]:
+    """North is up in each. Without a position there is no map to lay the frame on."""
+    zoom = _Zoom(explanation)
+    valid = zoom.picture(explanation.valid * np.uint8(255)) > 127
+    view = cv2.cvtColor(zoom.picture(_stretched(explanation)), cv2.COLOR_GRAY2BGR)
+    view[~valid] = INK
+    count = len(explanation.landmarks)
+    found = {0: "no landmarks", 1: "1 landmark"}.get(count, f"{count} landmarks and their graph")
+    panels = [Panel(_detections(view, explanation, zoom), f"The frame, levelled: {found}")]
+    if explanation.candidates:
+        panels.append(_candidates(explanation))
+    if explanation.map_bgr is None:
+        return panels
+
+    ground = zoom.picture(explanation.map_bgr)
+    squares = np.arange(PANEL_PX) * _SQUARES // PANEL_PX
+    chosen = valid & ((squares[:, None] + squares) % 2 == 0)
+    overlay = np.where(chosen[..., None], view, ground)
+    for point_px, agrees in zip(
+        zoom.points(explanation.patches_px), explanation.agreeing, strict=True
+    ):
+        dot(overlay, point_px, INK, 11 if agrees else 7)  # the size tells too, not colour alone
+        dot(overlay, point_px, _AGREES if agrees else _DIFFERS, 8 if agrees else 4)
+    for outline in cv2.findContours(valid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+        cv2.polylines(ground, [cv2.approxPolyDP(outline, 3, True)], True, WHITE, 1, cv2.LINE_AA)
+    agreeing = f"{np.count_nonzero(explanation.agreeing)} of {len(explanation.agreeing)}"
+    return [
+        *panels,
+        Panel(ground, f"The map there, {PANEL_PX / zoom.scale * explanation.gsd_m:.0f} m across"),
+        Panel(
+            overlay,
+            f"Overlaid: {agreeing} patches agree"
+            if explanation.agreeing.any()
+            else "Overlaid, unproved",
+        ),
+    ]
+
+
+class _Zoom:
+    """Fills a panel with the square round the part of the view that the camera saw."""
+
+    def __init__(self, explanation: Explanation) -> None:
+        left, top, width, height = cv2.boundingRect(explanation.valid.astype(np.uint8))
+        limit_px = min(explanation.valid.shape)
+        self._side_px = min(max(width, height) + 8, limit_px)
+        corner_px = np.array([2 * left + width, 2 * top + height]) // 2 - self._side_px // 2
+        self._corner_px = np.clip(corner_px, 0, limit_px - self._side_px)
+        self.scale = PANEL_PX / self._side_px
+
+    def picture(self, image: Image) -> Image:
+        (left, top), side = self._corner_px, self._side_px
+        part = image[top : top + side, left : left + side]
+        return cv2.resize(part, (PANEL_PX, PANEL_PX), interpolation=cv2.INTER_CUBIC)
+
+    def points(self, points_px: Floats) -> Floats:
+        """From the view's top-left corner to the centres of the panel's pixels."""
+        return np.asarray((points_px - self._corner_px) * self.scale - 0.5)
+
+
+def _stretched(explanation: Explanation) -> Image:
+    """A hazy or thermal frame would otherwise be a grey blur beside the map."""
+    seen = explanation.grey[explanation.valid]
+    low, high = np.percentile(seen, (0.5, 99.5)) if seen.size else (0, 255)
+    gain = 215 / max(high - low, 50)
+    return np.asarray(np.clip(128 + gain * (explanation.grey - (low + high) / 2), 0, 255), np.uint8)
+
+
+def _detections(view: Image, explanation: Explanation, zoom: _Zoom) -> Image:
+    picture = cv2.convertScaleAbs(view, alpha=0.85)
+    centres_px, sizes_px = np.hsplit(explanation.landmarks.boxes_px, 2)
+    for pair in _edges(centres_px):
+        line(picture, zoom.points(centres_px[list(pair)]), _EDGE, 1)
+    for centre_px, size_px in zip(centres_px, sizes_px, strict=True):
+        line(picture, zoom.points(centre_px + size_px * _CORNERS), _BOX, 1)
+        dot(picture, zoom.points(centre_px), WHITE, 4)
+    return picture
+
+
+def _candidates(explanation: Explanation) -> Panel:
+    frame, centre_m = explanation.pack.frame, explanation.centre_m
+    places_m = np.array(explanation.candidates)[:, :2]
+    shown_m = np.vstack([places_m, centre_m or places_m[0]])
+    half_m = explanation.gsd_m * len(explanation.grey) / 2
+    margin_m = half_m + 0.05 * np.ptp(shown_m, axis=0).max()
+    bounds = Bounds(*(shown_m.min(axis=0) - margin_m), *(shown_m.max(axis=0) + margin_m))
+    view = MapView.showing(frame, bounds, PANEL_PX, PANEL_PX)
+    picture = cv2.convertScaleAbs(view.draw([explanation.pack]), alpha=0.8)
+
+    caption, here = f"Places proposed, best first: {len(places_m)}", None
+    if centre_m:
+        outline_m = centre_m + 2 * half_m * _CORNERS
+        line(picture, view.pixels(*frame.to_geodetic(*outline_m.T)), WHITE, 2)
+        gaps_m = np.linalg.norm(places_m - centre_m, axis=1)
+        near = np.flatnonzero(gaps_m < explanation.gsd_m * WINDOW_PX / 2)
+        here = near[0] if len(near) else None
+        caption = (
+            f"Places proposed: {'none' if here is None else f'no. {here + 1}'} is the position"
+        )
+    for rank, point_px in reversed(list(enumerate(view.pixels(*frame.to_geodetic(*places_m.T))))):
+        dot(picture, point_px, INK, 34)
+        dot(picture, point_px, _AGREES if rank == here else WHITE, 30)
+        label = str(rank + 1)
+        left_px, bottom_px = np.add(point_px, (-6 * len(label), 7)).astype(int).tolist()
+        text(picture, label, (left_px, bottom_px), 0.65, INK)
+    return Panel(picture, caption)
+
+
+def _edges(centres_px: Floats) -> set[tuple[int, ...]]:
+    """Each landmark to the nearest few that can share a window with it: all windows' graphs in one
+    sketch. The network itself ranks neighbours by CIoU, window by window."""
+    offsets_px = centres_px[:, None] - centres_px
+    nearest = np.argsort(np.linalg.norm(offsets_px, axis=2))[:, 1 : _NEIGHBOURS + 1]
+    return {
+        tuple(sorted((one, other)))
+        for one, others in enumerate(nearest.tolist())
+        for other in others
+        if np.abs(offsets_px[one, other]).max() < WINDOW_PX
+    }

@@ -1,0 +1,1 @@
+"""The live page, JSON health and Prometheus metrics of a running daemon."""
