@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
 
 from .arrays import Floats, Image, Ints, Mask
 from .backend import Engine
+from .detector_regions import LEVEL_PREFIX, distinct_boxes, examine_regions
 
 TILE_PX = 320
 FEATURE_SIZE = 64
@@ -49,6 +51,8 @@ class Landmarks:
     scores: Floats  # (N,)
     classes: Ints  # (N,) indices into CLASS_NAMES
     features: Floats  # (N, FEATURE_SIZE)
+    # (FEATURE_SIZE,) of the whole image: the paper's r(0)
+    global_feature: Floats = field(default_factory=lambda: np.zeros(FEATURE_SIZE, np.float32))
 
     @staticmethod
     def empty() -> Landmarks:
@@ -63,9 +67,9 @@ class Landmarks:
         return len(self.scores)
 
     def select(self, which: Ints | Mask) -> Landmarks:
-        return Landmarks(
-            self.boxes_px[which], self.scores[which], self.classes[which], self.features[which]
-        )
+        parts = (self.boxes_px, self.scores, self.classes, self.features)
+        boxes_px, scores, classes, features = (part[which] for part in parts)
+        return Landmarks(boxes_px, scores, classes, features, self.global_feature)
 
 
 def standardise(grey: Image, valid: Mask) -> Floats:
@@ -75,17 +79,23 @@ def standardise(grey: Image, valid: Mask) -> Floats:
 
 
 class Detector:
-    def __init__(self, engine: Engine, min_score: float = MIN_SCORE) -> None:
+    """YOLOv8 is one engine. For Faster R-CNN, `engine` proposes regions to `box_head`."""
+
+    def __init__(
+        self, engine: Engine, min_score: float = MIN_SCORE, box_head: Engine | None = None
+    ) -> None:
         self._engine = engine
+        self._box_head = box_head
         self._min_score = min_score
 
     def detect(self, grey: Image, valid: Mask) -> Landmarks:
         """Find the landmarks in a uint8 image of any size, in overlapping tiles if it is large."""
-        found = [Landmarks.empty()]
+        found, areas_px = [Landmarks.empty()], [1e-6]
         for rows, own_y_px in _tiles(grey.shape[0]):
             for columns, own_x_px in _tiles(grey.shape[1]):
-                if not valid[rows, columns].any():
+                if not (area_px := np.count_nonzero(valid[rows, columns])):
                     continue
+                areas_px.append(area_px)
                 tile = self._detect_tile(grey[rows, columns], valid[rows, columns])
                 tile.boxes_px[:, :2] += (columns.start, rows.start)
                 centres_px = tile.boxes_px[:, :2]
@@ -97,6 +107,7 @@ class Detector:
                 np.concatenate([part.scores for part in found]),
                 np.concatenate([part.classes for part in found]),
                 np.concatenate([part.features for part in found]),
+                np.average([part.global_feature for part in found], 0, areas_px).astype(np.float32),
             )
         )
 
@@ -104,6 +115,16 @@ class Detector:
         image = np.zeros((1, 1, TILE_PX, TILE_PX), np.float32)
         image[0, 0, : grey.shape[0], : grey.shape[1]] = standardise(grey, valid)
         outputs = self._engine.run({"image": image})
+        if self._box_head is None:
+            return self._keep_best(outputs, valid, _mean_of_anchors(outputs, valid))
+        global_feature = _mean_of_levels(outputs, valid)
+        if examined := examine_regions(self._box_head, outputs, self._min_score):
+            return self._keep_best(examined, valid, global_feature)
+        return replace(Landmarks.empty(), global_feature=global_feature)
+
+    def _keep_best(
+        self, outputs: Mapping[str, Floats], valid: Mask, global_feature: Floats
+    ) -> Landmarks:
         by_class = outputs["scores"][0]
         scores = by_class.max(axis=0)
         anchors = np.flatnonzero(scores >= self._min_score)
@@ -112,6 +133,7 @@ class Detector:
             scores[anchors],
             by_class[:, anchors].argmax(axis=0),
             outputs["features"][0].T[anchors],
+            global_feature,
         )
         candidates = candidates.select(valid_share(candidates.boxes_px, valid) > _MIN_VALID_SHARE)
         return _suppress_overlaps(candidates)
@@ -141,9 +163,28 @@ def _tiles(length_px: int) -> list[tuple[slice, tuple[float, float]]]:
 
 def _suppress_overlaps(found: Landmarks) -> Landmarks:
     """Non-maximum suppression across classes: one object must not become two nodes of a graph."""
-    if not len(found):
-        return found
-    sizes_px = found.boxes_px[:, 2:]
-    rectangles_px = np.hstack([found.boxes_px[:, :2] - sizes_px / 2, sizes_px])
-    kept = cv2.dnn.NMSBoxes(rectangles_px.tolist(), found.scores.tolist(), 0.0, _MAX_IOU)
-    return found.select(np.asarray(kept, np.int64))
+    return found.select(distinct_boxes(found.boxes_px, found.scores, _MAX_IOU))
+
+
+def _mean_of_anchors(outputs: Mapping[str, Floats], valid: Mask) -> Floats:
+    """YOLOv8's global feature: the neck's outputs, over the anchors that look at data."""
+    x_px, y_px = outputs["boxes"][0, :2].astype(np.int64).clip(0, TILE_PX - 1)
+    counted = _whole_tile(valid)[y_px, x_px].astype(np.float32)
+    return np.asarray(outputs["features"][0] @ counted / max(counted.sum(), 1))
+
+
+def _mean_of_levels(outputs: Mapping[str, Floats], valid: Mask) -> Floats:
+    """Faster R-CNN's global feature: the pyramid's levels, over the cells that hold data."""
+    means, whole = [], _whole_tile(valid)
+    for level in (value[0] for name, value in outputs.items() if name.startswith(LEVEL_PREFIX)):
+        stride_px = TILE_PX // level.shape[1]
+        counted = whole[stride_px // 2 :: stride_px, stride_px // 2 :: stride_px].ravel()
+        total = level.reshape(len(level), -1) @ counted.astype(np.float32)
+        means.append(total.reshape(FEATURE_SIZE, -1).mean(axis=1) / max(counted.sum(), 1))
+    return np.asarray(np.mean(means, axis=0), np.float32)
+
+
+def _whole_tile(valid: Mask) -> Mask:
+    whole = np.zeros((TILE_PX, TILE_PX), bool)
+    whole[: valid.shape[0], : valid.shape[1]] = valid
+    return whole

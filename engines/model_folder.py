@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .backend import load_engine
-from .detector import Detector
+from .detector import MIN_SCORE, Detector
 from .errors import InputError
 from .graph import GraphNetwork
 from .matcher import Matcher
@@ -80,6 +80,10 @@ class ModelFolder:
         return GraphNetwork(load_engine(self.files["graph"], threads))
 
 
-def load_detector(folder: Path, name: str, threads: int = 1) -> Detector:
+def load_detector(
+    folder: Path, name: str, threads: int = 1, min_score: float = MIN_SCORE
+) -> Detector:
     """The detector alone, from a folder that may not hold its graph network yet."""
-    return Detector(load_engine(folder / file_names(name)["detector"], threads))
+    names = file_names(name)
+    box_head = load_engine(folder / names["box-head"], threads) if "box-head" in names else None
+    return Detector(load_engine(folder / names["detector"], threads), min_score, box_head)

@@ -1,4 +1,4 @@
-"""YOLOv8n, the landmark detector: its data, training and export."""
+"""The landmark detectors, YOLOv8n and Faster R-CNN: their data, training and export."""
 
 import os
 

@@ -23,23 +23,25 @@ _PASTE_FRINGE_PX = 3  # takes the eaves and some shadow along
 
 @dataclass(frozen=True)
 class Crop:
-    image: Floats  # (CROP_PX, CROP_PX), the network's input
+    image: Floats  # square, the network's input
     trusted: Mask  # where a detection that matches no box is a mistake
     boxes_px: Floats
     classes: Ints
     speaks_for: Mask
 
 
-def cut(rng: Rng, source: Labelled) -> Labelled:
+def cut(rng: Rng, source: Labelled, crop_px: int = CROP_PX) -> Labelled:
     """A square at any rotation, most often near a landmark, and more so near a rare one."""
     size_px = np.array(source.pixels.shape[1::-1])
     centre_px = rng.uniform(0, 1, 2) * size_px
-    if len(source.classes) and rng.random() < 0.8:
+    if source.focus_px is not None:
+        centre_px = source.focus_px + rng.uniform(-0.3, 0.3, 2) * crop_px
+    elif len(source.classes) and rng.random() < 0.8:
         odds = np.bincount(source.classes)[source.classes] ** -0.7
         centre_px = rng.choice(source.outlines_px, p=odds / odds.sum()).mean(axis=0)
-        centre_px = centre_px + rng.uniform(-0.35, 0.35, 2) * CROP_PX
-    inset_px = np.minimum(0.4 * CROP_PX, size_px / 2)
-    return _warp(source, _random_view(rng), centre_px.clip(inset_px, size_px - inset_px), CROP_PX)
+        centre_px = centre_px + rng.uniform(-0.35, 0.35, 2) * crop_px
+    inset_px = np.minimum(0.4 * crop_px, size_px / 2)
+    return _warp(source, _random_view(rng), centre_px.clip(inset_px, size_px - inset_px), crop_px)
 
 
 def paste_roofs(rng: Rng, ground: Labelled, donors: Sequence[Labelled]) -> Labelled:
@@ -59,7 +61,7 @@ def paste_roofs(rng: Rng, ground: Labelled, donors: Sequence[Labelled]) -> Label
             donor, index, centre_px = replace(donor, outlines_px=bare_px), 0, moved_px
         one = replace(donor, outlines_px=donor.outlines_px[index : index + 1])
         patch = _warp(one, _random_view(rng), centre_px, _LARGEST_PASTED_PX)
-        left, top = rng.integers(0, CROP_PX - _LARGEST_PASTED_PX, 2)
+        left, top = rng.integers(0, len(pixels) - _LARGEST_PASTED_PX, 2)
         placed_px = patch.outlines_px + np.array([left, top])
         box_px = boxes_around(placed_px)
         too_large = box_px[0, 2:].max() > _LARGEST_PASTED_PX - 4 * _PASTE_FRINGE_PX
@@ -84,9 +86,9 @@ def photograph(rng: Rng, square: Labelled) -> Crop:
     if rng.random() < 0.15:
         grey = augment.cloud_shadow(rng, grey)
     grey = augment.degrade(rng, grey, most_blur_px=1.3)
-    state = square.pixels[..., 3] * augment.frame_edge(rng, CROP_PX)
+    state = square.pixels[..., 3] * augment.frame_edge(rng, len(grey))
     valid = state >= DOUBTFUL
-    # In flight the statistics are those of a whole tile, of which this would be a quarter.
+    # In flight the statistics are those of a whole tile, of which this may be a quarter.
     image = standardise(grey, valid) * rng.uniform(0.7, 1.4) + valid * rng.normal(0, 0.25)
 
     boxes_px = boxes_around(square.outlines_px)

@@ -1,48 +1,53 @@
 """Average precision of a detector as it is flown: tiled, suppressed, on grey images."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
-import cv2
 import numpy as np
 
-from ...engines.arrays import Floats, Image
-from ...engines.backend import Engine
-from ...engines.detector import CLASS_NAMES, Detector, Landmarks
+from ...engines.arrays import Floats
+from ...engines.detector import CLASS_NAMES, MIN_SCORE, Detector, Landmarks
+from ...maps.synthetic import Landscape
 from ...maps.synthetic.world import boxes_around
-from .labels import generated_scene, overlaps, read_yolo_set
-from .taxonomy import is_building
+from .labels import GSD_M, Labelled, detect_in, generated_scene, overlaps
+from .taxonomy import BUILDING, merge_kinds
+
+FAINTEST_SCORE = 0.01  # the detectors given to this module must report scores down to it
 
 _FIRST_HELD_BACK_WORLD = 40_000
-_FAINTEST_SCORE = 0.01
 _MATCH_IOU = 0.5
 
 
-def building_ap50(engine: Engine, folder: Path, gsd_m: float) -> float:
-    """On a YOLO-format set of buildings. Every kind of building counts as one."""
-    pairs = []
-    for bgr, boxes_px in read_yolo_set(folder, gsd_m):
-        found = _detect(engine, bgr)
-        pairs.append((found.select(is_building(found.classes)), boxes_px))
-    return average_precision(pairs)
-
-
-def generated_ap50(engine: Engine, scenes: int) -> dict[str, float]:
-    """For each class that occurs in worlds that training never sees, and for any building."""
-    pairs: dict[str, list[tuple[Landmarks, Floats]]] = {}
-    for seed in range(_FIRST_HELD_BACK_WORLD, _FIRST_HELD_BACK_WORLD + scenes):
-        scene = generated_scene(seed)
-        found, boxes_px = _detect(engine, scene.pixels[..., :3]), boxes_around(scene.outlines_px)
-        groups = {"any building": (is_building(found.classes), is_building(scene.classes))}
-        for index, name in enumerate(CLASS_NAMES):
-            groups[name] = (found.classes == index, scene.classes == index)
-        for name, (claimed, true) in groups.items():
-            pairs.setdefault(name, []).append((found.select(claimed), boxes_px[true]))
+def ap50_by_class(detector: Detector, images: Iterable[Labelled]) -> dict[str, float]:
+    """Each class is scored on the images that label it. Under "building", every kind counts."""
+    pairs: dict[int, list[tuple[Landmarks, Floats]]] = {}
+    for image in images:
+        found, true_px = detect_in(detector, image.pixels), boxes_around(image.outlines_px)
+        for index in np.flatnonzero(image.speaks_for):
+            claimed, true = (
+                (merge_kinds(classes) if index == BUILDING else classes) == index
+                for classes in (found.classes, image.classes)
+            )
+            pairs.setdefault(index, []).append((found.select(claimed), true_px[true]))
     return {
-        name: round(average_precision(each), 3)
-        for name, each in pairs.items()
-        if any(len(boxes_px) for _, boxes_px in each)
+        CLASS_NAMES[index]: average_precision(each)
+        for index, each in sorted(pairs.items())
+        if any(len(true_px) for _, true_px in each)
     }
+
+
+def generated_ap50(detector: Detector, scenes: int) -> dict[str, float]:
+    """In worlds that training never sees."""
+    return ap50_by_class(detector, map(generated_scene, _held_back_worlds(scenes)))
+
+
+def false_boxes_per_km2(detector: Detector, scenes: int) -> float:
+    """At the score used in flight, on generated farmland that training never sees."""
+    count = area_km2 = 0.0
+    for seed in _held_back_worlds(scenes):
+        pixels = generated_scene(seed, Landscape.FARMLAND).pixels
+        count += np.count_nonzero(detect_in(detector, pixels).scores >= MIN_SCORE)
+        area_km2 += pixels[..., 0].size * GSD_M**2 / 1e6
+    return float(count / area_km2)
 
 
 def average_precision(pairs: Sequence[tuple[Landmarks, Floats]]) -> float:
@@ -61,6 +66,5 @@ def average_precision(pairs: Sequence[tuple[Landmarks, Floats]]) -> float:
     return float(envelope[ranked].sum() / max(sum(len(truth_px) for _, truth_px in pairs), 1))
 
 
-def _detect(engine: Engine, bgr: Image) -> Landmarks:
-    grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
-    return Detector(engine, _FAINTEST_SCORE).detect(grey, np.ones(grey.shape, bool))
+def _held_back_worlds(count: int) -> range:
+    return range(_FIRST_HELD_BACK_WORLD, _FIRST_HELD_BACK_WORLD + count)

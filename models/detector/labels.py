@@ -1,24 +1,28 @@
-"""Labelled images at the map's scale: from YOLO-format sets, and from the generated world."""
+"""Labelled images at the map's scale: from boxes, and from the generated world."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image, Ints, Mask
-from ...engines.detector import CLASS_NAMES
-from ...engines.errors import InputError
+from ...engines.detector import CLASS_NAMES, Detector, Landmarks
 from ...maps.synthetic import Landscape, Season, World
-from .taxonomy import BUILDING, class_mask
+from .taxonomy import ROUND_CLASSES, class_mask
 
 GSD_M = 0.6
 EVERY_CLASS = class_mask(*range(len(CLASS_NAMES)))
 # A pixel's state. They are ordered so that resampling turns a boundary into doubt.
 NO_DATA, DOUBTFUL, LABELLED = 0, 128, 255
 
+_COMPASS = np.exp(1j * np.pi / 4 * np.arange(8)).view(np.float64).reshape(8, 2)
 _GENERATED_PX = 1024
-_BARE_LANDSCAPES = (Landscape.FARMLAND, Landscape.ORCHARD, Landscape.FARMLAND, Landscape.SOLAR_FARM)
+_BARE_LANDSCAPES = (
+    *[Landscape.FARMLAND] * 5,
+    Landscape.ORCHARD,
+    Landscape.SOLAR_FARM,
+    Landscape.FOREST,
+)
 
 
 @dataclass(frozen=True)
@@ -29,40 +33,32 @@ class Labelled:
     outlines_px: Floats  # (N, 8, 2) points that bound each landmark at any rotation
     classes: Ints  # (N,)
     speaks_for: Mask  # (17,) the classes that are absent wherever they are not labelled
+    focus_px: Floats | None = None  # (2,) a place that every crop should show
 
 
 def at_map_scale(bgr: Image, gsd_m: float) -> Image:
     method = cv2.INTER_AREA if gsd_m < GSD_M else cv2.INTER_LINEAR
+    if min(bgr.shape[:2]) * gsd_m < GSD_M:
+        return bgr[:1, :1]
     return cv2.resize(bgr, None, fx=gsd_m / GSD_M, fy=gsd_m / GSD_M, interpolation=method)
 
 
-def read_yolo_set(folder: Path, gsd_m: float) -> list[tuple[Image, Floats]]:
-    """Each image of a one-class set and its boxes (centre x, centre y, width, height), rescaled."""
-    found = []
-    for path in sorted(folder.glob("images/*")):
-        label_path = folder / "labels" / f"{path.stem}.txt"
-        bgr = cv2.imread(str(path), cv2.IMREAD_COLOR)
-        if bgr is None:
-            raise InputError(f"{path} is not a readable image. Remove or replace it.")
-        try:
-            rows = np.array(label_path.read_text("utf-8-sig").split(), np.float32).reshape(-1, 5)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {label_path}: {error}. Give it a line 'class x y width height' a box."
-            ) from error
-        bgr = at_map_scale(bgr, gsd_m)
-        found.append((bgr, rows[:, 1:] * np.tile(bgr.shape[1::-1], 2)))
-    if not found:
-        raise InputError(f"{folder} holds no images. Give a folder with images/ and labels/.")
-    return found
+def detect_in(detector: Detector, pixels: Image) -> Landmarks:
+    grey = cv2.cvtColor(np.ascontiguousarray(pixels[..., :3]), cv2.COLOR_BGR2GRAY)
+    return detector.detect(grey, np.ones(grey.shape, bool))
 
 
-def with_buildings(bgr: Image, boxes_px: Floats, doubtful_px: Floats) -> Labelled:
-    """An image that labels only buildings. Inside doubtful boxes, nothing counts as a mistake."""
+def with_boxes(bgr: Image, boxes_px: Floats, classes: Ints, speaks_for: Mask) -> Labelled:
+    outlines_px = boxes_px[:, None, :2] + boxes_px[:, None, 2:] / 2 * _COMPASS
+    square = ~np.isin(classes, ROUND_CLASSES)
+    outlines_px[square] = fit_outlines(bgr, boxes_px[square])
     pixels = cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)
-    mark_doubtful(pixels[..., 3], doubtful_px)
-    classes = np.full(len(boxes_px), BUILDING)
-    return Labelled(pixels, fit_outlines(bgr, boxes_px), classes, class_mask(BUILDING))
+    return Labelled(pixels, outlines_px.astype(np.float32), classes, speaks_for)
+
+
+def outline_of(polygon_px: Floats) -> Floats:
+    """(8, 2) a polygon's outermost points."""
+    return np.asarray(polygon_px[(polygon_px @ _COMPASS.T).argmax(axis=0)])
 
 
 def with_nothing(bgr: Image) -> Labelled:
@@ -70,9 +66,13 @@ def with_nothing(bgr: Image) -> Labelled:
     return Labelled(pixels, np.zeros((0, 8, 2), np.float32), np.zeros(0, np.int64), EVERY_CLASS)
 
 
-def generated_scene(seed: int) -> Labelled:
-    """Mostly the towns about a world's origin; one in eight is ground with nothing to find."""
-    landscape = Landscape.MIXED if seed % 8 else _BARE_LANDSCAPES[seed // 8 % 4]
+def bare_scene(seed: int) -> Labelled:
+    """Generated ground with nothing to find, most of it farmland."""
+    return generated_scene(seed, _BARE_LANDSCAPES[seed % len(_BARE_LANDSCAPES)])
+
+
+def generated_scene(seed: int, landscape: Landscape = Landscape.MIXED) -> Labelled:
+    """The ground about a world's origin, where a mixed landscape has its town."""
     half_m = _GENERATED_PX * GSD_M / 2
     season = list(Season)[np.random.default_rng(seed).integers(len(Season))]
     world = World(seed, landscape)

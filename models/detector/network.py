@@ -1,63 +1,108 @@
-"""Ultralytics' YOLOv8n on one grey channel, and its static-shape export."""
+"""What the detectors share: how they are trained, what they report and how they are exported."""
 
-import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.tasks import DetectionModel
 
-from ...engines.detector import CLASS_NAMES, FEATURE_SIZE, TILE_PX
+from ...engines.arrays import Floats
+from ...engines.detector import CLASS_NAMES, FEATURE_SIZE, Detector
+from ...engines.model_folder import file_names
 from ..export import export_onnx
+from .crops import Crop
 from .taxonomy import BUILDING, BUILDING_KINDS, class_mask
 
 _SURE_OF_KIND = 0.8  # below this a building is reported as a plain one
-_METADATA = {
-    "architecture": "Ultralytics YOLOv8n, one input channel",
-    "license": "AGPL-3.0 (https://ultralytics.com/license)",
-    "classes": ",".join(CLASS_NAMES),
-}
 
 
-def build_yolov8() -> Any:
-    """Random weights. The architecture is read from a file inside the package."""
-    return DetectionModel("yolov8n.yaml", ch=1, nc=len(CLASS_NAMES), verbose=False)  # type: ignore[no-untyped-call]
+@dataclass(frozen=True)
+class Stage:
+    """One static graph. Its weights keep the names that they have in training."""
+
+    module: nn.Module
+    example_inputs: Mapping[str, Tensor]
+    output_names: Sequence[str]
 
 
-class FlightDetector(nn.Module):
-    """The network as flown: every anchor's box, scores and feature, with no suppression."""
+class Flown(ABC):
+    name: str  # one of DETECTORS
+    architecture: str
+    licence: str
+
+    @abstractmethod
+    def stages(self) -> dict[str, Stage]:
+        """A copy on the CPU as it is flown, by its roles in a model folder."""
+
+
+class Network(nn.Module, Flown):
+    @abstractmethod
+    def loss(self, images: Tensor, crops: Sequence[Crop]) -> Tensor:
+        """`images` (B, 1, H, W) are those of `crops`."""
+
+
+class ReportedScores(nn.Module):
+    """A building's score goes to its kind where that is clear, and otherwise stays where it is.
+
+    The best score and the best class say so without a step, which a GPU's rounding could cross.
+    """
 
     is_kind: Tensor
-    is_building: Tensor
+    is_plain: Tensor
 
-    def __init__(self, yolo: Any) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.yolo = copy.deepcopy(yolo).cpu().eval().to(memory_format=torch.contiguous_format)
-        self.yolo.fuse(verbose=False)
-        for name, indices in (("is_kind", BUILDING_KINDS), ("is_building", (BUILDING,))):
+        for name, indices in (("is_kind", BUILDING_KINDS), ("is_plain", (BUILDING,))):
             self.register_buffer(name, torch.from_numpy(class_mask(*indices)).float()[:, None])
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(B, 1, H, W) to boxes (B, 4, A) in pixels, scores (B, 17, A) and features (B, 64, A)."""
-        decoded, raw = self.yolo(image)
-        boxes_px, chances = decoded[:, :4], decoded[:, 4:]
-        # A building's score goes to its kind where that is clear, and otherwise stays where it is.
-        building = chances[:, BUILDING : BUILDING + 1]
-        sure = (chances > _SURE_OF_KIND).float() * self.is_kind
-        plain = (1 - sure.amax(dim=1, keepdim=True)) * self.is_building
-        scores = chances * (1 - self.is_kind - self.is_building) + building * (sure + plain)
-        # The paper's box feature: the neck's output at the anchor, averaged down to 64 channels.
-        features = [
-            level.reshape(len(image), FEATURE_SIZE, level.shape[1] // FEATURE_SIZE, -1).mean(dim=2)
-            for level in raw["feats"]
-        ]
-        return boxes_px, scores, torch.cat(features, dim=2)
+    def forward(self, chances: Tensor) -> Tensor:
+        """(B, 17, N) in and out."""
+        votes = chances * self.is_kind + _SURE_OF_KIND * self.is_plain
+        shares = votes / votes.amax(dim=1, keepdim=True)
+        others = chances * (1 - self.is_kind - self.is_plain)
+        return others + chances[:, BUILDING : BUILDING + 1] * shares
 
 
-def export_detector(yolo: Any, path: Path) -> None:
-    example = torch.zeros(1, 1, TILE_PX, TILE_PX)
-    detector = FlightDetector(yolo).eval()
-    with torch.no_grad():
-        detector(example)  # the head caches its anchors, which then export as constants
-    export_onnx(detector, {"image": example}, ["boxes", "scores", "features"], path, _METADATA)
+def fold_features(features: Tensor) -> Tensor:
+    """(B, C, N) to (B, 64, N), by averaging neighbouring channels."""
+    batch, channels, count = features.shape
+    if channels % FEATURE_SIZE:  # only in models from elsewhere: some channels count twice
+        features = features[:, torch.arange(channels + -channels % FEATURE_SIZE) % channels]
+    return features.reshape(batch, FEATURE_SIZE, -1, count).mean(dim=2)
+
+
+def export_detector(network: Flown, folder: Path) -> None:
+    metadata = {
+        "architecture": network.architecture,
+        "license": network.licence,
+        "classes": ",".join(CLASS_NAMES),
+    }
+    for role, stage in network.stages().items():
+        path = folder / file_names(network.name)[role]
+        export_onnx(stage.module, stage.example_inputs, stage.output_names, path, metadata)
+
+
+def as_detector(network: Flown, device: torch.device, min_score: float) -> Detector:
+    """A network in training behind the flight's own Detector, without exporting it."""
+    engines = {role: _TorchEngine(stage, device) for role, stage in network.stages().items()}
+    return Detector(engines["detector"], min_score, engines.get("box-head"))
+
+
+class _TorchEngine:
+    backend = "PyTorch"
+
+    def __init__(self, stage: Stage, device: torch.device) -> None:
+        self._stage, self._device = stage, device
+        stage.module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def run(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
+        stage = self._stage
+        outputs = stage.module(
+            *(torch.from_numpy(inputs[name]).to(self._device) for name in stage.example_inputs)
+        )
+        return {
+            n: value.cpu().numpy() for n, value in zip(stage.output_names, outputs, strict=True)
+        }

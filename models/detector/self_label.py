@@ -4,44 +4,33 @@ A box counts only if it is found with the image turned and mirrored, and on both
 are two. That is what localization needs of a landmark: that it is found again.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-import cv2
 import numpy as np
-import torch
 
 from ...engines.arrays import Floats, Image
 from ...engines.detector import CLASS_NAMES, Detector, Landmarks
 from ..imagery import Ground
-from .labels import EVERY_CLASS, Labelled, at_map_scale, overlaps, with_buildings
-from .network import FlightDetector
+from .labels import (
+    EVERY_CLASS,
+    Labelled,
+    at_map_scale,
+    detect_in,
+    mark_doubtful,
+    overlaps,
+    with_boxes,
+)
 from .taxonomy import BUILDING, merge_kinds
 
-_SURE, _POSSIBLE = 0.3, 0.1  # mean score over the views
+_SURE, POSSIBLE = 0.3, 0.1  # mean score over the views
 _SURE_WITHOUT_REAL_LABELS = 0.5  # in each view; these classes get no benefit of the doubt
 _SAME_OBJECT_IOU = 0.4
+_MOST_MISTAKES = 12  # a scene; one misread orchard would otherwise crowd out all the rest
 
 
-class TorchEngine:
-    """Runs a network in training behind the flight's own Detector, without exporting it."""
-
-    backend = "PyTorch"
-
-    def __init__(self, network: FlightDetector, device: torch.device) -> None:
-        self._network, self._device = network.to(device), device
-
-    @torch.no_grad()
-    def run(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
-        outputs = self._network(torch.from_numpy(inputs["image"]).to(self._device))
-        names = ("boxes", "scores", "features")
-        return {name: value.cpu().numpy() for name, value in zip(names, outputs, strict=True)}
-
-
-def label_ground(engine: TorchEngine, ground: Ground) -> list[Labelled]:
-    """One labelled image for each date."""
+def label_ground(detector: Detector, ground: Ground) -> list[Labelled]:
+    """One labelled image for each date. `detector` must report scores down to POSSIBLE."""
     first, second = (at_map_scale(bgr, ground.gsd_m) for bgr in (ground.map_bgr, ground.camera_bgr))
-    detector = Detector(engine, min_score=_POSSIBLE)
     found = _detect(detector, first)
     # Mirrored about the rising diagonal, which moves every pixel and turns the shadows.
     other = _detect(detector, second[::-1, ::-1].transpose(1, 0, 2))
@@ -49,21 +38,18 @@ def label_ground(engine: TorchEngine, ground: Ground) -> list[Labelled]:
     other.boxes_px[:, :2] = np.array(first.shape[1::-1]) - other.boxes_px[:, :2]
     sure, doubtful = [], []
     for index in range(len(CLASS_NAMES)):
-        least = _POSSIBLE if index == BUILDING else _SURE_WITHOUT_REAL_LABELS
+        least = POSSIBLE if index == BUILDING else _SURE_WITHOUT_REAL_LABELS
         a, b = (v.select((v.classes == index) & (v.scores >= least)) for v in (found, other))
         sure_px, doubtful_px = agree(a.boxes_px, a.scores, b.boxes_px, b.scores)
         sure.append(sure_px)
         doubtful.append(doubtful_px)
     classes = np.repeat(np.arange(len(sure)), [len(boxes_px) for boxes_px in sure])
     # Speaking for every class is what silences, on real ground, those known only from drawings.
-    return [
-        replace(
-            with_buildings(bgr, np.vstack(sure), doubtful[BUILDING]),
-            classes=classes,
-            speaks_for=EVERY_CLASS,
-        )
-        for bgr in ((first, second) if ground.has_two_dates else (first,))
-    ]
+    dates = (first, second) if ground.has_two_dates else (first,)
+    images = [with_boxes(bgr, np.vstack(sure), classes, EVERY_CLASS) for bgr in dates]
+    for image in images:
+        mark_doubtful(image.pixels[..., 3], doubtful[BUILDING])
+    return images
 
 
 def agree(
@@ -86,7 +72,12 @@ def agree(
     )
 
 
+def mistakes(detector: Detector, bare: Labelled) -> list[Labelled]:
+    """Ground that holds nothing, once for each place where the detector is surest of something."""
+    centres_px = _detect(detector, bare.pixels).boxes_px[:_MOST_MISTAKES, :2]
+    return [replace(bare, focus_px=centre_px) for centre_px in centres_px]
+
+
 def _detect(detector: Detector, bgr: Image) -> Landmarks:
-    grey = cv2.cvtColor(np.ascontiguousarray(bgr), cv2.COLOR_BGR2GRAY)
-    found = detector.detect(grey, np.ones(grey.shape, bool))
+    found = detect_in(detector, bgr)
     return replace(found, classes=merge_kinds(found.classes))

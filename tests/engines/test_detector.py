@@ -1,9 +1,6 @@
-from pathlib import Path
-
 import cv2
 import numpy as np
 import pytest
-from pilotage.engines.backend import load_engine
 from pilotage.engines.detector import (
     CLASS_NAMES,
     FEATURE_SIZE,
@@ -12,9 +9,10 @@ from pilotage.engines.detector import (
     standardise,
     valid_share,
 )
+from pilotage.engines.detector_regions import REGIONS_PER_RUN
+from pilotage.engines.model_folder import DETECTORS, load_detector
 from pilotage.maps.synthetic import Landscape, Season, World
-
-WEIGHTS = Path(__file__).parents[2] / "models" / "weights" / "yolov8.onnx"
+from pilotage.service.weights import SHIPPED_FOLDER
 
 
 class SquareFinder:
@@ -81,23 +79,85 @@ def test_masked_pixels_do_not_reach_the_network():
     assert np.array_equal(standardise(grey, valid), standardise(grey * valid, valid))
 
 
-def detect_with_shipped_weights(scene):
-    grey = cv2.cvtColor(scene.bgr, cv2.COLOR_BGR2GRAY)
-    return Detector(load_engine(WEIGHTS)).detect(grey, np.ones(grey.shape, bool))
+class SquareProposer(SquareFinder):
+    """The same as a first stage, with a feature map that counts the tile's columns of cells."""
+
+    def run(self, inputs):
+        outputs = super().run(inputs)
+        level = np.broadcast_to(np.arange(40, dtype=np.float32), (1, FEATURE_SIZE, 40, 40))
+        return {"boxes": outputs["boxes"], "objectness": outputs["scores"].max(1), "level0": level}
 
 
-def test_shipped_weights_find_a_town_in_any_season():
+class Shrinker:
+    """A box head that halves each region and calls it a tank."""
+
+    runs = 0
+
+    def run(self, inputs):
+        self.runs += 1
+        assert inputs["regions"].shape == (1, REGIONS_PER_RUN, 4)
+        assert inputs["level0"].shape == (1, FEATURE_SIZE, 40, 40)
+        boxes = inputs["regions"].transpose(0, 2, 1) * np.array([1, 1, 0.5, 0.5])[:, None]
+        scores = np.zeros((1, len(CLASS_NAMES), REGIONS_PER_RUN))
+        scores[:, 3] = 0.4
+        return {"boxes": boxes, "scores": scores, "features": boxes[:, [0] * FEATURE_SIZE]}
+
+
+@pytest.mark.parametrize(("count", "runs"), [(0, 0), (1, 1), (64, 1), (100, 2)])
+def test_the_second_stage_runs_as_often_as_the_proposals_need(count, runs):
+    centres = [(20 + 30 * (i // 10), 20 + 30 * (i % 10)) for i in range(count)]
+    head, shape = Shrinker(), (TILE_PX, TILE_PX)
+    detector = Detector(SquareProposer(), box_head=head)
+    found = detector.detect(squares(shape, centres), np.ones(shape, bool))
+    assert head.runs == runs
+    assert sorted(map(tuple, found.boxes_px.tolist())) == [(*c, 10, 10) for c in centres]
+    assert found.scores == pytest.approx([(0.9 * 0.4) ** 0.5] * count)
+    assert found.features[:, 0].tolist() == found.boxes_px[:, 0].tolist()
+
+
+def test_the_global_feature_averages_only_where_there_are_data():
+    valid = np.ones((100, 200), bool)
+    valid[:, :80] = False
+    found = Detector(SquareProposer(), box_head=Shrinker()).detect(squares(valid.shape, []), valid)
+    assert found.global_feature == pytest.approx([np.arange(10, 25).mean()] * FEATURE_SIZE)
+
+
+@pytest.fixture(scope="module", params=DETECTORS)
+def shipped(request):
+    detector = load_detector(SHIPPED_FOLDER, request.param)
+
+    def detect(scene):
+        grey = cv2.cvtColor(scene.bgr, cv2.COLOR_BGR2GRAY)
+        return detector.detect(grey, np.ones(grey.shape, bool))
+
+    return detect
+
+
+def test_shipped_weights_find_a_town_in_any_season(shipped):
     for season in (Season.SUMMER, Season.WINTER):
         scene = World(5).render(-170, 170, 570, 570, season=season)
-        found = detect_with_shipped_weights(scene)
+        found = shipped(scene)
         houses_px = scene.boxes_px[scene.classes == 0, :2]
         gaps_px = np.linalg.norm(houses_px[:, None] - found.boxes_px[:, :2], axis=2).min(axis=1)
         assert len(houses_px) > 20
         assert (gaps_px < 4).mean() > 0.8
         assert len(found) < 1.3 * len(scene.classes)
+        assert found.features.shape == (len(found), FEATURE_SIZE)
 
 
-@pytest.mark.xfail(strict=True, reason="lone trees and whole fields give about 12 boxes a km2")
-def test_shipped_weights_are_silent_over_farmland():
+def test_shipped_weights_are_silent_over_farmland(shipped):
     scene = World(5, Landscape.FARMLAND).render(0, 0, 1024, 1024)
-    assert len(detect_with_shipped_weights(scene)) == 0
+    assert len(shipped(scene)) == 0
+
+
+def test_the_global_feature_tells_a_town_from_farmland(shipped):
+    town, again, fields = (
+        shipped(World(5, landscape).render(west_m, 96, 320, 320)).global_feature
+        for landscape, west_m in (
+            (Landscape.MIXED, -96),
+            (Landscape.MIXED, -90),
+            (Landscape.FARMLAND, -96),
+        )
+    )
+    assert town.shape == (FEATURE_SIZE,)
+    assert 3 * np.linalg.norm(town - again) < np.linalg.norm(town - fields)

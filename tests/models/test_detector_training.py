@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -6,14 +8,21 @@ torch = pytest.importorskip("torch")
 
 from pilotage.engines.detector import CLASS_NAMES, Landmarks  # noqa: E402
 from pilotage.engines.errors import InputError  # noqa: E402
+from pilotage.engines.model_folder import DETECTORS, load_detector  # noqa: E402
+from pilotage.maps.synthetic import World  # noqa: E402
 from pilotage.maps.synthetic.world import boxes_around  # noqa: E402
 from pilotage.models.detector import crops, labels, train  # noqa: E402
-from pilotage.models.detector.evaluate import average_precision  # noqa: E402
-from pilotage.models.detector.loss import DetectionLoss  # noqa: E402
-from pilotage.models.detector.network import FlightDetector, build_yolov8  # noqa: E402
+from pilotage.models.detector.data import OPEN_SETS, OpenData, OwnData  # noqa: E402
+from pilotage.models.detector.evaluate import ap50_by_class, average_precision  # noqa: E402
+from pilotage.models.detector.network import ReportedScores, as_detector  # noqa: E402
+from pilotage.models.detector.restore import can_restore, restore  # noqa: E402
 from pilotage.models.detector.self_label import agree  # noqa: E402
 from pilotage.models.detector.taxonomy import BUILDING, class_mask  # noqa: E402
+from pilotage.models.detector.yolov8_loss import DetectionLoss  # noqa: E402
+from pilotage.service.weights import SHIPPED_FOLDER  # noqa: E402
 
+CPU = torch.device("cpu")
+TANK = CLASS_NAMES.index("storage tank")
 NO_BOXES = np.zeros((0, 4))
 
 
@@ -25,11 +34,8 @@ def roof(angle_deg=25):
     return bgr, boxes_around(corners[None])
 
 
-def test_ultralytics_stays_off_the_network():
-    from ultralytics import utils
-
-    assert not utils.ONLINE
-    assert not utils.AUTOINSTALL
+def labelled_roof(index=BUILDING):
+    return labels.with_boxes(*roof(), np.array([index]), class_mask(index))
 
 
 @pytest.mark.parametrize("angle_deg", [0, 25, 45, 70, 130])
@@ -41,7 +47,7 @@ def test_the_outline_of_a_roof_is_recovered_from_its_box(angle_deg):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_box_stays_tight_around_its_roof_in_any_crop(seed):
-    square = crops.cut(np.random.default_rng(seed), labels.with_buildings(*roof(), NO_BOXES))
+    square = crops.cut(np.random.default_rng(seed), labelled_roof())
     left, top, width, height = cv2.boundingRect((square.pixels[..., 0] > 130).astype(np.uint8))
     expected = [left + width / 2, top + height / 2, width, height]
     assert boxes_around(square.outlines_px)[0] == pytest.approx(expected, abs=3)
@@ -49,7 +55,7 @@ def test_a_box_stays_tight_around_its_roof_in_any_crop(seed):
 
 def test_pasted_roofs_are_labelled_where_they_land():
     ground = labels.with_nothing(np.zeros((crops.CROP_PX, crops.CROP_PX, 3), np.uint8))
-    donor = labels.with_buildings(*roof(), NO_BOXES)
+    donor = labelled_roof()
     pasted = crops.paste_roofs(np.random.default_rng(0), ground, [donor])
     x, y = pasted.outlines_px.mean(axis=1).astype(int).T
     assert len(x) == len(pasted.classes) > 0
@@ -57,8 +63,8 @@ def test_pasted_roofs_are_labelled_where_they_land():
     assert not ground.pixels[..., :3].any()
 
 
-def test_the_loss_ignores_unlabelled_classes_and_doubtful_ground():
-    yolo = build_yolov8().train()
+def test_yolov8s_loss_ignores_unlabelled_classes_and_doubtful_ground():
+    yolo = train.build_network("yolov8").yolo.train()
     size = (crops.CROP_PX, crops.CROP_PX)
     batch = [
         crops.Crop(np.zeros(size), np.full(size, trusted), NO_BOXES, np.zeros(0, int), speaks_for)
@@ -70,17 +76,14 @@ def test_the_loss_ignores_unlabelled_classes_and_doubtful_ground():
 
 
 @pytest.mark.parametrize(
-    ("kind_logit", "expected"), [(5.0, "mid-rise residential"), (0.0, "building")]
+    ("chance", "expected"), [(0.81, "mid-rise residential"), (0.79, "building")]
 )
-def test_a_building_takes_a_kind_only_when_that_is_clear(kind_logit, expected):
-    yolo = build_yolov8()
-    for branch in yolo.model[-1].cv3:
-        branch[-1].weight.data.zero_()
-        branch[-1].bias.data[[1, BUILDING]] = torch.tensor([kind_logit, 0.0])
-    _, scores, features = FlightDetector(yolo)(torch.zeros(1, 1, 64, 64))
-    assert CLASS_NAMES[scores[0, :, 0].argmax()] == expected
-    assert scores.max().item() == pytest.approx(0.5)
-    assert features.shape == (1, 64, scores.shape[2])
+def test_a_building_takes_a_kind_only_when_that_is_clear(chance, expected):
+    chances = torch.zeros(1, len(CLASS_NAMES), 1)
+    chances[0, [1, TANK, BUILDING], 0] = torch.tensor([chance, 0.2, 0.5])
+    scores = ReportedScores()(chances).flatten()
+    assert CLASS_NAMES[scores.argmax()] == expected
+    assert scores[[scores.argmax(), TANK]].tolist() == pytest.approx([0.5, 0.2])
 
 
 def test_only_boxes_that_both_views_are_sure_of_become_labels():
@@ -100,13 +103,46 @@ def test_average_precision_counts_a_second_box_on_one_object_as_wrong():
     assert average_precision([(Landmarks.empty(), truth_px)]) == 0
 
 
+def test_a_class_is_scored_only_on_the_images_that_label_it():
+    class SeesBoth:
+        def detect(self, grey, valid):
+            boxes_px = np.repeat(roof()[1], 2, axis=0)
+            return Landmarks(boxes_px, np.ones(2), np.array([0, TANK]), np.zeros((2, 64)))
+
+    scores = ap50_by_class(SeesBoth(), [labelled_roof(), labelled_roof(TANK)])
+    assert scores == {"storage tank": 1, "building": 1}
+
+
+def test_a_rare_class_is_drawn_as_often_as_a_common_one():
+    data = OwnData([[labelled_roof()] * 50 + [labelled_roof(TANK)]], generated=0)
+    drawn = data.draw(np.random.default_rng(0), 100)
+    assert 30 < sum(crop.speaks_for[TANK] for crop in drawn) < 60
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_network_restored_from_the_shipped_file_detects_as_that_does(name):
+    pixels = World(5).render(-96, 96, 320, 320).bgr
+    network = train.build_network(name).train()
+    assert can_restore(network, SHIPPED_FOLDER)
+    typical = OwnData([[labelled_roof()]], generated=0).draw(np.random.default_rng(0), 2)
+    images = torch.from_numpy(np.stack([crop.image for crop in typical])[:, None])
+    restore(network, SHIPPED_FOLDER, lambda: network.loss(images, typical))
+    ours = labels.detect_in(as_detector(network, CPU, 0.25), pixels)
+    shipped = labels.detect_in(load_detector(SHIPPED_FOLDER, name), pixels)
+    assert len(shipped) > 10
+    assert ours.classes.tolist() == shipped.classes.tolist()
+    assert ours.boxes_px == pytest.approx(shipped.boxes_px, abs=0.1)
+    assert ours.features == pytest.approx(shipped.features, abs=0.02)
+
+
 @pytest.fixture
 def tiny_data(tmp_path):
     bgr, boxes_px = roof()
-    for name in ("estonia-tartu-buildings", "oam-fair-buildings", "dubai-buildings"):
+    for name in OPEN_SETS:
         folder = tmp_path / "landmarks" / name
         for part in ("images", "labels"):
             (folder / part).mkdir(parents=True)
+        (folder / "classes.txt").write_text("building")
         cv2.imwrite(str(folder / "images" / "a.png"), bgr)
         np.savetxt(folder / "labels" / "a.txt", [[0, *boxes_px[0] / 200]])
     (tmp_path / "train" / "south-tyrol").mkdir(parents=True)
@@ -114,32 +150,29 @@ def tiny_data(tmp_path):
     return tmp_path
 
 
-def test_a_bad_label_file_is_named(tiny_data):
-    folder = tiny_data / "landmarks" / "dubai-buildings"
-    (folder / "labels" / "a.txt").write_text("0 0.5 0.5 wide")
-    with pytest.raises(InputError, match=r"a\.txt"):
-        labels.read_yolo_set(folder, 0.6)
-    with pytest.raises(InputError, match="holds no images"):
-        labels.read_yolo_set(tiny_data, 0.6)
-
-
 def test_an_interrupted_run_ends_where_an_unbroken_one_does(tiny_data, monkeypatch):
-    exported = []
+    exported, steps = [], []
     monkeypatch.setattr(train, "_STEPS_PER_CHECKPOINT", 2)
     monkeypatch.setattr(train, "_CROPS_PER_STEP", 2)
-    monkeypatch.setattr(train, "export_detector", lambda yolo, _: exported.append(yolo))
-    monkeypatch.setattr(train, "load_engine", lambda _: None)
+    monkeypatch.setattr(train, "_LABEL_AT", (0.4,))
+    monkeypatch.setattr(train, "export_detector", lambda network, _: exported.append(network))
+    recipe = train.Recipe("faster-rcnn", steps=3)
+
+    def run(folder, on_step=None, recipe=recipe):
+        train.train_detector(OpenData(tiny_data, 0), tiny_data / folder, recipe, CPU, on_step)
 
     def interrupt(step):
         if step == 2:
             raise KeyboardInterrupt
 
-    train.train_detector(tiny_data, tiny_data / "whole", steps=3, generated=0)
+    run("whole")
     with pytest.raises(KeyboardInterrupt):
-        train.train_detector(tiny_data, tiny_data / "cut", steps=3, generated=0, on_step=interrupt)
-    steps = []
-    train.train_detector(tiny_data, tiny_data / "cut", steps=3, generated=0, on_step=steps.append)
-    whole, interrupted, resumed = (exported[i].state_dict() for i in (0, 2, 3))
+        run("cut", interrupt)
+    interrupted = torch.load(tiny_data / "cut" / "faster-rcnn.checkpoint")["network"]
+    with pytest.raises(InputError, match="from a run with other"):
+        run("cut", recipe=replace(recipe, seed=1))
+    run("cut", steps.append)
+    whole, resumed = (network.state_dict() for network in exported)
     assert steps == [3]
     assert all(torch.equal(whole[name], resumed[name]) for name in whole)
     assert not all(torch.equal(whole[name], interrupted[name]) for name in whole)
