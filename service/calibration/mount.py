@@ -16,8 +16,8 @@ from ...engines.arrays import Floats, Ints
 from ...engines.errors import InputError
 from ..flightlog.flown import Setup
 from ..flightlog.folder import Flight, Row
-from ..localization.camera import angles_deg, ned_from_camera
-from .least_squares import solve
+from ..localization.camera import angles_deg
+from .alignment import fit_mount, interpolator, rotation, turn_vectors
 from .turns import Features, describe, measure_turn
 
 MAX_DELAY_S = 0.5  # either way from the delay that was configured
@@ -62,25 +62,17 @@ def calibrate_mount(
 ) -> Mount:
     rows, times_s, cameras = _attitudes(flight)
     pairs, seen = _measure(flight, rows, cameras, _turning_pairs(times_s, cameras), progress)
-    bodies = cameras @ _rotation(np.radians([setup.roll_deg, setup.pitch_deg, setup.yaw_deg])).T
-    body_at = _interpolator(times_s, bodies)
+    bodies = cameras @ rotation(np.radians([setup.roll_deg, setup.pitch_deg, setup.yaw_deg])).T
+    body_at = interpolator(times_s, bodies)
 
     def felt(delay_s: float) -> Floats:
         before, after = (body_at(times_s[ends] - delay_s) for ends in pairs.T)
-        return _turn_vectors(before.swapaxes(1, 2) @ after)
+        return turn_vectors(before.swapaxes(1, 2) @ after)
 
-    def residuals(values: Floats) -> Floats:
-        return np.asarray(seen @ _rotation(values[:3]).T - felt(values[3]))
-
-    # Started in closed form at each delay, so that a camera mounted backward is found too.
-    starts = (
-        np.append(_aligning_angles_rad(seen, felt(delay_s)), delay_s)
-        for delay_s in np.linspace(-MAX_DELAY_S, MAX_DELAY_S, 41)
-    )
-    fit = solve(residuals, min(starts, key=lambda values: np.abs(residuals(values)).mean()))
+    fit = fit_mount(seen, felt, np.linspace(-MAX_DELAY_S, MAX_DELAY_S, 41))
     turn_rad = np.median(np.linalg.norm(felt(fit.values[3]), axis=1))
     # A mirrored picture fits perfectly, as that of a camera looking up.
-    if np.median(fit.errors) > _MAX_MISFIT * turn_rad or _rotation(fit.values[:3])[2, 2] < 0:
+    if np.median(fit.errors) > _MAX_MISFIT * turn_rad or rotation(fit.values[:3])[2, 2] < 0:
         raise InputError(
             "The pictures do not turn as the autopilot says the camera did. Check mount.type and "
             "the lens, that the picture is not mirrored or stabilised, and that camera.delay_ms "
@@ -89,7 +81,7 @@ def calibrate_mount(
     sigmas = _SIGMA_FACTOR * np.sqrt(np.diag(fit.covariance))
     # What the autopilot's tilt was wrong by on average looks exactly like the mount.
     sigmas[:2] = np.hypot(sigmas[:2], _TILT_ERROR_RAD * math.sqrt(_TILT_PAIRS / len(pairs)))
-    roll_deg, pitch_deg, yaw_deg = angles_deg(_rotation(fit.values[:3]))
+    roll_deg, pitch_deg, yaw_deg = angles_deg(rotation(fit.values[:3]))
     mount = Mount(
         Measured(roll_deg, math.degrees(sigmas[0]), 0.3),
         Measured(pitch_deg, math.degrees(sigmas[1]), 0.3),
@@ -113,7 +105,7 @@ def _attitudes(flight: Flight) -> tuple[list[Row], Floats, Floats]:
             rows.append(row)
             times_s.append(time_s)
             cameras.append(
-                _rotation(np.radians([angles.roll_deg, angles.pitch_deg, angles.yaw_deg]))
+                rotation(np.radians([angles.roll_deg, angles.pitch_deg, angles.yaw_deg]))
             )
     if np.sum(np.diff(times_s) <= _MAX_GAP_S) < _LEAST_PAIRS:
         raise InputError(
@@ -132,7 +124,7 @@ def _turning_pairs(times_s: Floats, cameras: Floats) -> Ints:
     stretches = np.cumsum(np.diff(times_s, prepend=-np.inf, append=np.inf) > _MAX_GAP_S)
     first, last = np.searchsorted(times_s, margins_s).T
     pairs = pairs[(first > 0) & (last < len(times_s)) & (stretches[first - 1] == stretches[last])]
-    turns = _turn_vectors(cameras[pairs[:, 0]].swapaxes(1, 2) @ cameras[pairs[:, 1]])
+    turns = turn_vectors(cameras[pairs[:, 0]].swapaxes(1, 2) @ cameras[pairs[:, 1]])
     pairs = pairs[np.linalg.norm(turns, axis=1) > _LEAST_TURN_RAD]
     if len(pairs) < _LEAST_PAIRS:
         raise InputError(f"The camera hardly turns in this flight. {_MANOEUVRES}")
@@ -170,43 +162,4 @@ def _measure(
             f"Only {len(matched)} of {len(pairs)} pairs of pictures could be matched. Record over "
             "ground with detail, above 40 m, with the lens in focus and a short exposure."
         )
-    return np.array(matched), _turn_vectors(np.array(turns))
-
-
-def _interpolator(times_s: Floats, rotations: Floats) -> Callable[[Floats], Floats]:
-    """Cubic, because a straight line between rows would round off what shows the delay."""
-    slopes = np.gradient(rotations, times_s, axis=0)
-
-    def at(when_s: Floats) -> Floats:
-        row = np.clip(np.searchsorted(times_s, when_s) - 1, 0, len(times_s) - 2)
-        step_s = (times_s[row + 1] - times_s[row])[:, None, None]
-        share = np.clip((when_s - times_s[row])[:, None, None] / step_s, 0, 1)
-        chord = rotations[row + 1] - rotations[row]
-        bend = (1 - share) * (slopes[row] * step_s - chord) - share * (
-            slopes[row + 1] * step_s - chord
-        )
-        return _nearest_rotations(rotations[row] + share * (chord + (1 - share) * bend))
-
-    return at
-
-
-def _rotation(angles_rad: Floats) -> Floats:
-    return ned_from_camera(*angles_rad.tolist())
-
-
-def _nearest_rotations(matrices: Floats) -> Floats:
-    left, _, right = np.linalg.svd(matrices)
-    left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
-    return np.asarray(left @ right)
-
-
-def _aligning_angles_rad(seen: Floats, felt: Floats) -> Floats:
-    return np.radians(angles_deg(_nearest_rotations(felt.T @ seen)))
-
-
-def _turn_vectors(rotations: Floats) -> Floats:
-    """(N, 3, 3) rotations of less than half a turn, as (N, 3) axes times angles."""
-    sines = (rotations - rotations.swapaxes(1, 2))[:, [2, 0, 1], [1, 2, 0]] / 2
-    cosines = (np.trace(rotations, axis1=1, axis2=2) - 1) / 2
-    angles_rad = np.arctan2(np.linalg.norm(sines, axis=1), cosines)
-    return np.asarray(sines / np.sinc(angles_rad / np.pi)[:, None])
+    return np.array(matched), turn_vectors(np.array(turns))

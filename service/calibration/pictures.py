@@ -6,14 +6,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import cv2
-
 from ...engines.arrays import Image
 from ...engines.errors import InputError
 from ..cameras.opening import open_camera, silence_opencv
 from ..cameras.source import Frame
 from ..daemon_threads import Newest, Threads
 from ..flightlog.folder import read_image
+from ..footage.video import Video
 from ..localization.camera import Camera
 
 log = logging.getLogger(__name__)
@@ -67,15 +66,7 @@ def _is_picture(path: Path) -> bool:
 
 
 def _video_pictures(path: Path) -> Iterator[tuple[str, Image]]:
-    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
-    try:
-        if not capture.isOpened():
-            raise InputError(f"{path} is no picture or video. Convert it to JPEG, PNG or MP4.")
-        count = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        stride, number = math.ceil(count / _VIDEO_SAMPLES) if count > 0 else 10, 0
-        while capture.grab():
-            if number % stride == 0 and (image := capture.retrieve()[1]) is not None:
-                yield str(path), image
-            number += 1
-    finally:
-        capture.release()
+    video = Video.open(path)
+    period_s = video.duration_s / _VIDEO_SAMPLES if video.duration_s else _LIVE_PERIOD_S
+    for _, image in video.frames(period_s, video.size_px):
+        yield str(path), image

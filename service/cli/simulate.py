@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ..flightlog import defaults
 from .options import progress_bars
 from .values import number_option, parse_position
 
@@ -16,12 +17,7 @@ _LEAST_VIEW_PX = 32  # of the raster, from the middle of the view to its corner
 _log = logging.getLogger(__name__)
 
 
-# The simulator's own enumerations would bring NumPy and OpenCV into `--help`.
-class Polarity(str, Enum):
-    WHITE_HOT = "white-hot"
-    BLACK_HOT = "black-hot"
-
-
+# The localizer's own enumeration would bring NumPy into `--help`.
 class HeightDatum(str, Enum):
     GROUND = "ground"
     TAKEOFF = "takeoff"
@@ -49,12 +45,19 @@ def simulate(
     ] = 1500,
     height_m: Annotated[
         float | None,
-        number_option("--height-m", 2, 8000, "Above the start: 120, or less on a small raster."),
+        number_option(
+            "--height-m",
+            2,
+            8000,
+            f"Above the start: {defaults.HEIGHT_M:g}, or less on a small raster.",
+        ),
     ] = None,
-    speed_m_s: Annotated[float, number_option("--speed-m-s", 0.5, 100, "Over the ground.")] = 12,
+    speed_m_s: Annotated[
+        float, number_option("--speed-m-s", 0.5, 100, "Over the ground.")
+    ] = defaults.SPEED_M_S,
     acceleration_m_s2: Annotated[
         float, number_option("--acceleration-m-s2", 0.5, 8, "The limit that rounds the turns.")
-    ] = 3,
+    ] = defaults.ACCELERATION_M_S2,
     rate_hz: Annotated[float, number_option("--rate-hz", 0.01, 120, "Frames a second.")] = 5,
     take_off: Annotated[bool, typer.Option("--take-off", help="Start on the ground.")] = False,
     land: Annotated[bool, typer.Option("--land", help="End on the ground.")] = False,
@@ -68,41 +71,49 @@ def simulate(
     pitch_deg: Annotated[
         float, number_option("--pitch-deg", -85, 85, "From straight down toward the nose.")
     ] = 0,
-    blur_px: Annotated[float, number_option("--blur-px", 0, 20, "The lens's sigma.")] = 0.6,
-    exposure_ms: Annotated[float, number_option("--exposure-ms", 0, 200, "For motion blur.")] = 2,
-    noise: Annotated[float, number_option("--noise", 0, 100, "Sigma in grey levels.")] = 2,
+    blur_px: Annotated[
+        float, number_option("--blur-px", 0, 20, "The lens's sigma.")
+    ] = defaults.BLUR_PX,
+    exposure_ms: Annotated[
+        float, number_option("--exposure-ms", 0, 200, "For motion blur.")
+    ] = defaults.EXPOSURE_S * 1000,
+    noise: Annotated[
+        float, number_option("--noise", 0, 100, "Sigma in grey levels.")
+    ] = defaults.NOISE,
     vignetting: Annotated[
         float, number_option("--vignetting", 0, 1, "The share of light lost in the corners.")
-    ] = 0.25,
+    ] = defaults.VIGNETTING,
     exposure_drift: Annotated[
         float, number_option("--exposure-drift", 0, 1, "Sigma of the gain, as a share.")
-    ] = 0.1,
+    ] = defaults.EXPOSURE_DRIFT,
     visibility_km: Annotated[
         float, number_option("--visibility-km", 0.01, 10**6, "For haze.")
-    ] = 20,
-    thermal: Annotated[Polarity | None, typer.Option(help="Thermal-like 16 bit frames.")] = None,
+    ] = defaults.VISIBILITY_M / 1000,
+    thermal: Annotated[
+        defaults.Thermal | None, typer.Option(help="Thermal-like 16 bit frames.")
+    ] = None,
     heading: Annotated[bool, typer.Option(help="Whether yaw_deg is filled in.")] = True,
     compass_bias_deg: Annotated[
         float, number_option("--compass-bias-deg", -180, 180, "Added to the true yaw.")
-    ] = 3,
+    ] = defaults.COMPASS_BIAS_DEG,
     compass_wander_deg: Annotated[
         float, number_option("--compass-wander-deg", 0, 90, "Sigma of the compass's slow drift.")
-    ] = 1,
+    ] = defaults.COMPASS_WANDER_DEG,
     attitude_noise_deg: Annotated[
         float, number_option("--attitude-noise-deg", 0, 20, "Sigma of each angle's smooth error.")
-    ] = 0.2,
+    ] = defaults.ATTITUDE_NOISE_DEG,
     mount_roll_deg: Annotated[
         float, number_option("--mount-roll-deg", -45, 45, "Added to the true roll.")
-    ] = 0.5,
+    ] = defaults.MOUNT_ROLL_DEG,
     mount_pitch_deg: Annotated[
         float, number_option("--mount-pitch-deg", -45, 45, "Added to the true pitch.")
-    ] = -0.5,
+    ] = defaults.MOUNT_PITCH_DEG,
     height_scale: Annotated[
         float, number_option("--height-scale", 0.25, 3, "The logged height over the true one.")
-    ] = 1.02,
+    ] = defaults.HEIGHT_SCALE,
     height_noise_m: Annotated[
         float, number_option("--height-noise-m", 0, 100, "Sigma of the height's smooth error.")
-    ] = 0.3,
+    ] = defaults.HEIGHT_NOISE_M,
     height_datum: Annotated[
         HeightDatum, typer.Option(help="What the logged height is measured from.")
     ] = HeightDatum.GROUND,
@@ -111,11 +122,11 @@ def simulate(
     """Render a flight over georeferenced imagery, with an ordinary camera's and sensors' faults."""
     import numpy as np
 
+    from ...maps.elevation import read_terrain
     from ...maps.geodesy import Bounds
     from ...maps.imagery import open_imagery
-    from ...maps.terrain import read_terrain
     from ..flightlog.camera_file import read_camera
-    from ..flightlog.effects import Effects, Thermal
+    from ..flightlog.effects import Effects
     from ..flightlog.folder import FlightWriter, require_unused
     from ..flightlog.ground import Ground
     from ..flightlog.sensors import SensorErrors
@@ -148,7 +159,7 @@ def simulate(
         vignetting=vignetting,
         exposure_drift=exposure_drift,
         visibility_m=visibility_km * 1000,
-        thermal=Thermal(thermal.value) if thermal else None,
+        thermal=thermal,
     )
     errors = SensorErrors(
         compass_bias_deg=compass_bias_deg,

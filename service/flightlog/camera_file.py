@@ -1,7 +1,7 @@
 """`camera.json`: a picture size with a field of view, or with a full calibration."""
 
-import json
 import math
+import reprlib
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from ...engines.errors import InputError
 from ..localization.camera import Camera
+from .calibration_formats import parse_keys
+from .files import read_text
 
 FORMAT_VERSION = 1
 MAX_SIDE_PX = 16384
-_MAX_BYTES = 1 << 20
 _MAX_COEFFICIENTS = {"pinhole": 8, "fisheye": 4}
 _EXAMPLE = '{"width": 640, "height": 360, "hfov_deg": 80}'
 
@@ -43,30 +44,17 @@ class _Keys(BaseModel):
 
 
 def read_camera(path: Path) -> Camera:
-    """A calibration wins over `hfov_deg`. Unknown keys are ignored."""
+    """Our own JSON, or a calibration from OpenCV, ROS or Kalibr. Unknown keys are ignored."""
+    text = read_text(path, 1, f"A camera file is as small as {_EXAMPLE}.")
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is over 1 MB, so it is no camera file. Write {_EXAMPLE}.")
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. It describes the camera, as in {_EXAMPLE}."
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Write it as {_EXAMPLE}.") from error
-    if not isinstance(document, dict):
-        raise InputError(f"{path} must hold one JSON object, as in {_EXAMPLE}.")
-
-    given = {key.strip().lower(): value for key, value in document.items() if value is not None}
-    try:
-        return _camera(_Keys.model_validate(given))
+        return _camera(_Keys.model_validate(parse_keys(text, path.suffix)))
     except ValidationError as error:
         first = error.errors()[0]
         key = first["loc"][0]
         if first["type"] == "missing":
             raise InputError(f'{path} has no "{key}". Add it, as in {_EXAMPLE}.') from error
         raise InputError(
-            f'{path}: "{key}" is {first["input"]!r:.60}. {first["msg"]}; '
+            f'{path}: "{key}" is {reprlib.repr(first["input"])}. {first["msg"]}; '
             "lengths are in pixels and angles in degrees."
         ) from error
     except ValueError as error:

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from enum import Enum
 from statistics import NormalDist
 
 import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image
+from . import defaults
+from .defaults import Thermal
 from .render import SKY_BGR, Pose, Renderer, View
 from .wander import Wander
 
@@ -25,19 +26,14 @@ _THERMAL_MIDDLE_COUNTS = 8000.0  # a microbolometer uses a narrow band of its 14
 _THERMAL_COUNTS_PER_LEVEL = 8.0
 
 
-class Thermal(str, Enum):
-    WHITE_HOT = "white-hot"
-    BLACK_HOT = "black-hot"
-
-
 @dataclass(frozen=True)
 class Effects:
-    blur_px: float = 0.6  # the lens's Gaussian sigma
-    exposure_s: float = 0.002  # sets the motion blur
-    noise: float = 2.0  # sigma, in 8 bit grey levels
-    vignetting: float = 0.25  # the share of light lost in the corners
-    exposure_drift: float = 0.1  # sigma of the logarithm of the gain
-    visibility_m: float = 20_000.0  # sets the haze
+    blur_px: float = defaults.BLUR_PX  # the lens's Gaussian sigma
+    exposure_s: float = defaults.EXPOSURE_S  # sets the motion blur
+    noise: float = defaults.NOISE  # sigma, in 8 bit grey levels
+    vignetting: float = defaults.VIGNETTING  # the share of light lost in the corners
+    exposure_drift: float = defaults.EXPOSURE_DRIFT  # sigma of the logarithm of the gain
+    visibility_m: float = defaults.VISIBILITY_M  # sets the haze
     thermal: Thermal | None = None  # a 16 bit picture whose tones only resemble a thermal one
 
 

@@ -95,7 +95,7 @@ def read_flight(path: Path) -> Flight:
             f"{path} is not a flight folder. Name the folder that holds {FRAMES_NAME}, "
             f"{CAMERA_NAME} and the images; `pilotage simulate` makes one."
         )
-    camera = read_camera(find(CAMERA_NAME) or path / CAMERA_NAME)
+    camera = read_camera(find_camera(path) or path / CAMERA_NAME)
     rows = tuple(
         _row(record, find(record.text("file")), camera)
         for record in read_table(frames_path, _REQUIRED, _OPTIONAL, _NUMERIC, WHOLE_COLUMN)
@@ -103,6 +103,15 @@ def read_flight(path: Path) -> Flight:
     if not rows:
         raise InputError(f"{frames_path} lists no frames. Add one row for each image.")
     return Flight(path, camera, rows)
+
+
+def is_flight(path: Path) -> bool:
+    return _file_finder(path)(FRAMES_NAME) is not None
+
+
+def find_camera(folder: Path) -> Path | None:
+    names = CAMERA_NAME, "camera.yaml", "camera.yml", "camera.xml"
+    return next(filter(None, map(_file_finder(folder), names)), None)
 
 
 def require_unused(path: Path) -> None:

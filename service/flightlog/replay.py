@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ...engines.errors import InputError
 from ..localization.records import Estimate, Observation, Place
+from .files import whole_file
 from .folder import CAMERA_NAME, FRAMES_NAME, Flight, LatLon
 from .score import Outcome
 from .table import number_cell, text_cell
@@ -68,15 +69,10 @@ def flight_frames(
 
 def write_fixes(path: Path, outcomes: Iterable[Outcome]) -> None:
     """An earlier file stays whole until the new one is."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
-            table.writeheader()
-            table.writerows(map(_cells, outcomes))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with whole_file(path) as file:
+        table = csv.DictWriter(file, _COLUMNS, lineterminator="\n")
+        table.writeheader()
+        table.writerows(map(_cells, outcomes))
 
 
 def _gnss_positions(flight: Flight, until_s: float | None) -> list[LatLon | None]:

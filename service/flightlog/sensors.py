@@ -7,6 +7,7 @@ import numpy as np
 
 from ..localization.camera import angles_deg, ned_from_camera
 from ..localization.records import Attitude, Datum, Height
+from . import defaults
 from .trajectory import Truth
 from .wander import Wander
 
@@ -20,14 +21,14 @@ _RANGEFINDER_NOISE_SHARE = 0.01  # unlike a barometer, it gets better near the g
 class SensorErrors:
     """Biases are the reading minus the truth; noises are standard deviations."""
 
-    compass_bias_deg: float = 3.0
-    compass_wander_deg: float = 1.0
+    compass_bias_deg: float = defaults.COMPASS_BIAS_DEG
+    compass_wander_deg: float = defaults.COMPASS_WANDER_DEG
     heading: bool = True  # False reports no yaw at all
-    attitude_noise_deg: float = 0.2
-    mount_roll_deg: float = 0.5  # about the camera's own axes
-    mount_pitch_deg: float = -0.5
-    height_scale: float = 1.02  # the reading over the truth
-    height_noise_m: float = 0.3
+    attitude_noise_deg: float = defaults.ATTITUDE_NOISE_DEG
+    mount_roll_deg: float = defaults.MOUNT_ROLL_DEG  # about the camera's own axes
+    mount_pitch_deg: float = defaults.MOUNT_PITCH_DEG
+    height_scale: float = defaults.HEIGHT_SCALE  # the reading over the truth
+    height_noise_m: float = defaults.HEIGHT_NOISE_M
     datum: Datum = Datum.GROUND
 
 

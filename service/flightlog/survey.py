@@ -6,9 +6,9 @@ import numpy as np
 
 from ...maps.geodesy import Bounds
 from ..localization.camera import Camera
+from .defaults import HEIGHT_M
 from .trajectory import Waypoint
 
-USUAL_HEIGHT_M = 120.0
 _LEAST_SHARE = 0.2  # of each side, which is flown even if the camera then sees past the edge
 _STEEPEST_VIEW_RAD = math.radians(60.0)  # a fisheye sees farther, but little of use
 
@@ -22,7 +22,7 @@ def view_radius_m(camera: Camera, height_m: float) -> float:
 def fitting_height_m(bounds_m: Bounds, camera: Camera) -> float:
     """The usual height, or a lower one that leaves room to fly with the view inside the bounds."""
     side_m = min(bounds_m.width_m, bounds_m.height_m)
-    return min(USUAL_HEIGHT_M, side_m / 3 / view_radius_m(camera, 1.0))
+    return min(HEIGHT_M, side_m / 3 / view_radius_m(camera, 1.0))
 
 
 def survey_pattern(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...engines.errors import InputError
+from .files import read_text
 
 MAX_BYTES = 64 << 20
 _DELIMITERS = ",;\t|"
@@ -72,15 +73,10 @@ def read_table(
 
     If the table has `end_column`, rows that leave it blank were cut short, and are dropped too.
     """
+    text = read_text(path, MAX_BYTES >> 20, "Check the path, or split a long flight in parts.")
+    text = text.rstrip("\0")  # a power cut leaves zeros where the last block should be
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES >> 20} MB. Split it into shorter flights.")
-        # A stray byte in a column that we do not read must not cost the file.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        text = text.rstrip("\0")  # a power cut leaves zeros where the last block should be
         rows = list(_rows(path, text, required, {*required, *optional, end_column}, end_column))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}. Save it as CSV UTF-8.") from error
     mark = _decimal_mark(path, rows, numeric)

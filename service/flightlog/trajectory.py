@@ -10,6 +10,7 @@ import numpy as np
 from ...engines.arrays import Floats
 from ...engines.errors import InputError
 from ..localization.camera import angles_deg, ned_from_camera
+from . import defaults
 from .folder import LatLon
 from .ground import Ground
 from .raycast import Relief, ground_height_m
@@ -30,9 +31,9 @@ _HOVER_M_S = 0.2  # slower than this there is no course to turn toward
 @dataclass(frozen=True)
 class Plan:
     waypoints: Sequence[Waypoint]
-    height_m: float = 120.0  # above the first waypoint's ground; the altitude then stays constant
-    speed_m_s: float = 12.0
-    acceleration_m_s2: float = 3.0  # never exceeded, so corners are cut
+    height_m: float = defaults.HEIGHT_M  # above the first waypoint's ground, and level from there
+    speed_m_s: float = defaults.SPEED_M_S
+    acceleration_m_s2: float = defaults.ACCELERATION_M_S2  # never exceeded, so corners are cut
     climb_m_s: float = 3.0
     take_off: bool = False  # otherwise the flight starts at height and at speed
     land: bool = False

@@ -94,6 +94,13 @@ def test_numbers_read_back_with_either_decimal_mark(value, mark, form):
     assert Record("t", 1, {"x": written}, mark).number("x") == float(text.replace(",", ""))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252"])
+def test_a_table_reads_the_same_in_other_encodings(folder, encoding):
+    clean = read_flight(folder).rows
+    (folder / "frames.csv").write_text("Nordfeld, 20 °C\n" + CLEAN, encoding)
+    assert read_flight(folder).rows == clean
+
+
 def test_blanks_are_unknown(folder):
     lines = ["a,,0,0,,0,45,", "a,1,10,,NaN,,0,90", "a,2"]
     no_yaw, no_roll, short = rows_of(folder, "\n".join([HEADER, *lines]))

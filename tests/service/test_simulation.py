@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from pilotage.engines.errors import InputError
 from pilotage.maps.geodesy import Bounds, MapFrame
 from pilotage.maps.terrain import Terrain
-from pilotage.service.flightlog.effects import NO_EFFECTS, Effects, SimulatedCamera, Thermal
+from pilotage.service.flightlog.defaults import Thermal
+from pilotage.service.flightlog.effects import NO_EFFECTS, Effects, SimulatedCamera
 from pilotage.service.flightlog.ground import Ground
 from pilotage.service.flightlog.render import Pose, Renderer
 from pilotage.service.flightlog.sensors import PERFECT_SENSORS, Sensors

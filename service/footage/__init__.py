@@ -1,0 +1,1 @@
+"""Photos and videos from any drone, with whatever their metadata and logs can tell."""
