@@ -47,8 +47,9 @@ install_service() {
 }
 
 build_engines() {
-    # As the service's user, whose cache they go into.
-    (cd "$data" && runuser -u pilotage -- env -u XDG_CACHE_HOME HOME="$data" "$launcher" engines build) ||
+    # Once this folder exists, the service and every user look for the engines there.
+    runuser -u pilotage -- mkdir -p "$data/engines"
+    (cd "$data" && runuser -u pilotage -- env -u PILOTAGE_ENGINES HOME="$data" "$launcher" engines build) ||
         fail "Pilotage is installed, but not its engines. Mend the fault above, then run:" \
             "sudo -u pilotage pilotage engines build"
 }

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 
 _WAITING_RECORDS = 1000
+_LONGEST_LINE = 900  # characters, of up to four bytes
 _FLUSH_S = 1.0
 _SYSLOG_LEVELS = {logging.CRITICAL: 2, logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
@@ -20,7 +21,9 @@ def notify(*assignments: str) -> None:
     address = os.environ.get("NOTIFY_SOCKET")
     if not address:
         return
-    text = "\n".join(" ".join(assignment.splitlines()) for assignment in assignments)
+    # systemd drops a whole message that holds a NUL or exceeds 4 kB, its WATCHDOG=1 included.
+    lines = (" ".join(each.replace("\0", " ").splitlines()) for each in assignments)
+    text = "\n".join(line[:_LONGEST_LINE] for line in lines)
     with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
         abstract = address.startswith("@")
         target = "\0" + address[1:] if abstract else address

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...engines.backend import is_jetson
@@ -68,17 +69,21 @@ def check_sandbox(config: Config, config_path: Path) -> Iterator[Finding]:
         yield Finding(Grade.WARNING, "service", text)
 
 
+def power_mode() -> str | None:
+    try:
+        answer = subprocess.run([_NVPMODEL, "-q"], capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    mode = re.search(r"Power Mode: *(\S+)", answer.stdout)
+    return mode[1] if mode else None
+
+
 def check_power() -> Finding:
     if not is_jetson():
         return Finding(Grade.SKIPPED, "power", "This is not a Jetson.")
-    try:
-        answer = subprocess.run(
-            [_NVPMODEL, "-q"], capture_output=True, text=True, timeout=10
-        ).stdout
+    mode, table = power_mode(), ""
+    with suppress(OSError):
         table = POWER_MODES.read_text(errors="replace")
-    except (OSError, subprocess.TimeoutExpired):
-        answer = table = ""
-    mode = re.search(r"Power Mode: *(\S+)", answer)
     # The numbers differ from board to board, so the names decide.
     numbers = {
         name: number
@@ -88,12 +93,12 @@ def check_power() -> Finding:
         text = "The mode cannot be read here. Check it with `sudo nvpmodel -q` on the host."
         return Finding(Grade.WARNING, "power", text)
     best = max(numbers, key=_watts)
-    if _watts(mode[1]) < _watts(best):
+    if _watts(mode) < _watts(best):
         cure = (
             f"If the supply and the cooling allow {best}, run `sudo nvpmodel -m {numbers[best]}`."
         )
-        return Finding(Grade.WARNING, "power", f"{mode[1]} holds the board back. {cure}")
-    return Finding(Grade.OK, "power", f"{mode[1]}.")
+        return Finding(Grade.WARNING, "power", f"{mode} holds the board back. {cure}")
+    return Finding(Grade.OK, "power", f"{mode}.")
 
 
 def _watts(mode: str) -> float:

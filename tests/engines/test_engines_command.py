@@ -9,10 +9,16 @@ from pilotage.engines import backend
 from pilotage.engines.agreement import require_agreement
 from pilotage.engines.errors import InputError
 from pilotage.engines.onnx_runtime import OnnxRuntimeEngine, has_cuda_provider
+from pilotage.maps.build import build_pack
+from pilotage.maps.geodesy import distance_m
+from pilotage.maps.pack import MapPack
 from pilotage.service.cli.main import app
 from pilotage.service.doctor.engines import check_engines
 from pilotage.service.doctor.finding import Grade
 from pilotage.service.engine_samples import every_detector, sample_inputs
+from pilotage.service.flightlog.folder import read_flight
+from pilotage.service.localization.localizer import Localizer
+from pilotage.service.localization.records import Status
 from pilotage.service.weights import open_models
 from typer.testing import CliRunner
 
@@ -36,6 +42,29 @@ def require_every_engine_to_pass(weights_dir):
 
 def test_every_shipped_model_passes_with_fp16_really_rounded(fake_gpu, weights_dir):
     require_every_engine_to_pass(weights_dir)
+
+
+def test_fp16_gives_the_same_fixes_on_real_frames(fake_gpu, data_dir, tmp_path):
+    models, flight = open_models(None), read_flight(data_dir / "flights/arroio")
+    from pilotage.engines.tensorrt_build import build_engines
+
+    for path, samples in sample_inputs(models).items():
+        assert all(each.fault is None for each in build_engines(path, samples, ["fp16"]))
+    with backend.imposing(backend.load_cpu):
+        build_pack([flight.path / "map.tif"], tmp_path / "a.pack", models, threads=1)
+    observations = [row.observation() for row in flight.rows[100:106]]
+    places = []
+    with MapPack.open(tmp_path / "a.pack") as pack:
+        for loader in (OnnxRuntimeEngine, backend.load_tensorrt):
+            with backend.imposing(loader):
+                localizer = Localizer(pack, flight.camera, models)
+            estimates = list(map(localizer.process, observations))
+            places.append([each.place for each in estimates if each.status is Status.FIX])
+    gaps_m = [
+        distance_m(whole.lat_deg, whole.lon_deg, half.lat_deg, half.lon_deg)
+        for whole, half in zip(*places, strict=True)
+    ]
+    assert len(gaps_m) >= 5 and 0 < max(gaps_m) < 0.3
 
 
 @pytest.mark.parametrize(("fault", "text"), [("parse", "No engine for"), ("old", "older than")])

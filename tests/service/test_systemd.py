@@ -23,6 +23,16 @@ def test_notes_arrive_one_to_a_line_and_a_deaf_listener_holds_nothing_up(
         assert listener.recv(99) == b"STATUS=a file named READY=1\nWATCHDOG=1"
 
 
+def test_a_long_status_does_not_cost_the_watchdog_its_note(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NOTIFY_SOCKET", "notes")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind("notes")
+        notify("STATUS=\0" + "\N{HELICOPTER}" * 5000, "WATCHDOG=1")
+        note = listener.recv(4096)
+    assert note.endswith(b"\nWATCHDOG=1") and b"\0" not in note
+
+
 def test_every_line_in_the_journal_has_its_priority(monkeypatch, capfd):
     status = os.fstat(sys.stderr.fileno())
     monkeypatch.setenv("JOURNAL_STREAM", f"{status.st_dev}:{status.st_ino}")

@@ -1,0 +1,1 @@
+"""`pilotage bench`: how fast this computer navigates, on each of its back ends."""
