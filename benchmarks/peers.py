@@ -142,7 +142,7 @@ def _levelled(row: Row, camera: Camera, imagery: Imagery, gsd_m: float) -> Trial
     footprint = frame.footprint(pose)
     assert footprint is not None
 
-    outline_m, _ = ground_points(pose, row.attitude, camera.sample_rays)
+    outline_m = ground_points(pose, row.attitude, camera.sample_rays)
     reach_m = np.abs(outline_m - footprint.centre_m).max() + _MARGIN_M
     canvas = Canvas(footprint.centre_m, gsd_m, 8 * math.ceil(2 * reach_m / gsd_m / 8))
     grey, valid = frame.warp(pose, canvas, footprint.gsd_m)

@@ -46,20 +46,20 @@ class Workshop:
     models: ModelFolder
 
     def pack(
-        self, name: str, imagery: Path, dem: Path | None = None, accuracy_m: float = 3.0
+        self, name: str, imagery: Sequence[Path], dem: Path | None = None, accuracy_m: float = 3.0
     ) -> MapPack:
         path = self.work_dir / f"{name}.pack"
         if path.exists():
             upgrade_pack(path, self.models, threads=1)
         else:
             self.work_dir.mkdir(parents=True, exist_ok=True)
-            build_pack([imagery], path, self.models, dem=dem, accuracy_m=accuracy_m, threads=1)
+            build_pack(imagery, path, self.models, dem=dem, accuracy_m=accuracy_m, threads=1)
         return MapPack.open(path)
 
     def flight_pack(self, name: str) -> MapPack:
         folder = self.data_dir / "flights" / name
         dem = folder / "dem.tif"
-        return self.pack(name, folder / "map.tif", dem if dem.exists() else None)
+        return self.pack(name, [folder / "map.tif"], dem if dem.exists() else None)
 
     def site(
         self, name: str, map_bgr: Image, camera_bgr: Image, gsd_m: float, dem: Path | None = None
@@ -75,7 +75,7 @@ class Workshop:
                 raster, "w", "GTiff", columns, rows, 3, _CRS, transform, "uint8", nodata=0
             ) as file:
                 file.write(map_bgr.transpose(2, 0, 1)[::-1])
-        return Site(name, self.pack(name, raster, dem, accuracy_m=gsd_m / 2), ground)
+        return Site(name, self.pack(name, [raster], dem, accuracy_m=gsd_m / 2), ground)
 
     def pairs(self, name: str) -> Iterator[tuple[str, Image, Image]]:
         """Each pair of a set, the later date moved onto the earlier."""

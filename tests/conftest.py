@@ -1,7 +1,10 @@
+import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from pilotage.service.cli.main import main
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +14,19 @@ def data_dir():
     if not setting:
         pytest.skip("set PILOTAGE_DATA to the development data to run this test")
     return Path(setting)
+
+
+@pytest.fixture
+def pilotage(monkeypatch, capsys):
+    """Runs the command line here, and gives its status, stdout and stderr."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pilotage", *map(str, arguments)])
+        monkeypatch.setattr(logging.root, "handlers", [])
+        monkeypatch.setattr(logging.getLogger("pilotage.engines.backend"), "filters", [])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    yield run
+    logging.getLogger("pilotage").setLevel(logging.NOTSET)

@@ -15,7 +15,7 @@ from .pose import HEADING, LOG_HEIGHT, SLOPE
 from .qatm import rank_areas
 from .readings import LIKELY_HEIGHTS_M
 from .records import Datum, Reason, Source
-from .retrieval import Candidate, Circle, carry_landmarks, distinct, retrieve
+from .retrieval import Candidate, Circle, carry_landmarks, distinct, promise, retrieve
 from .verification import Lead, Trial, Verdict
 from .view import View, make_view, too_low_to_match
 
@@ -23,6 +23,7 @@ _CANDIDATES = 4
 _FIRST_CHOICES = 2
 _TWIN_SHARE = 0.25
 _FEWEST_LANDMARKS = 3  # one or two boxes in open country are more often trees than buildings
+_MOST_PROMISING = 3  # of many views, those that are looked up in full
 _QATM_AREAS = 8
 _GUESSED_HEIGHTS = 5
 _KNOWN_HEADING_RAD = math.radians(20)
@@ -115,6 +116,9 @@ class Acquirer:
         """Rounds of candidates, the likeliest and cheapest first."""
         for guesses in _rounds(request):
             views = [view for guess in guesses if (view := self._view(request, first, guess))]
+            if len(views) > 2 * _MOST_PROMISING:
+                views.sort(key=lambda view: -promise(view, self._graph, request.within))
+                del views[_MOST_PROMISING:]
             if landmarks:
                 candidates = []
                 for view in views:

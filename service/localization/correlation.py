@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from ...engines.arrays import Floats, Ints, Mask
 from ...engines.matcher import CELL_PX, CHANNELS, PATCH_CELLS, SHARPNESS
 from ...maps.pack import Level
 from .magnified import MagnifiedLevel
+from .squares import squares
+
+_CACHE_BYTES = 500_000  # products made at a time, so that they are summed while still in the cache
+_ONES = np.ones((1, PATCH_CELLS), np.float32)
 
 
 @dataclass(frozen=True)
@@ -43,39 +46,34 @@ def correlate(
     left, top = corners.min(axis=0)
     columns, rows = (corners - (left, top)).T
     side = 2 * radius + PATCH_CELLS
-    # One spare row lets `_slide` run past the last place without leaving the array.
-    area = level.descriptors(
-        int(top), int(left), int(rows.max()) + side + 1, int(columns.max()) + side
-    )
-    windows = sliding_window_view(area, (side + 1, side, CHANNELS))[rows, columns, 0]
+    area = level.descriptors(int(top), int(left), int(rows.max()) + side, int(columns.max()) + side)
+    planes = np.ascontiguousarray(area.transpose(2, 0, 1))
+    windows = squares(planes, side).transpose(1, 2, 0, 3, 4)
+    weights = patches.reshape(len(patches), -1, CHANNELS) * np.float32(SHARPNESS / PATCH_CELLS**2)
     places = 2 * radius + 1
-    logits = _slide(np.ascontiguousarray(windows), patches)[:, :places, :places]
-    has_data = (area[..., 0] != 0) | (area[..., 1] != 0)
-    mapped = sliding_window_view(has_data, (places, places))[rows + half, columns + half]
-    return Surfaces(
-        logits * (SHARPNESS / PATCH_CELLS**2), mapped, centres * (1, -1) * cell_m, cell_m
-    )
+    logits = np.empty((len(patches), places, places), np.float32)
+    count = max(_CACHE_BYTES // (4 * (side * PATCH_CELLS) ** 2), 1)
+    for first in range(0, len(patches), count):
+        some = slice(first, first + count)
+        logits[some] = _slide(windows[rows[some], columns[some]], weights[some])
+    has_data = (planes[0] != 0) | (planes[1] != 0)
+    mapped = squares(has_data, places)[rows + half, columns + half]
+    return Surfaces(logits, mapped, centres * (1, -1) * cell_m, cell_m)
 
 
 def _slide(windows: Floats, patches: Floats) -> Floats:
-    """Each patch's dot product with its window at every offset; the last five columns are junk.
+    """Each (36, 16) patch's dot product with its (16, side, side) window, at every offset.
 
-    Six neighbouring cells are one run of memory, so six staggered views of a window are matrices
-    that BLAS can multiply by a patch's rows as they lie, with no copy.
+    Every cell of the patch meets every cell of the window in one matrix product. A view that
+    shifts each cell's products by its place in the patch then lines them up to be summed.
     """
     count, _, side, _ = windows.shape
-    runs = -(-side * side // PATCH_CELLS)
-    run_size, item = PATCH_CELLS * CHANNELS, windows.itemsize
-    staggered = as_strided(
-        windows,
-        (count, PATCH_CELLS, runs, run_size),
-        (windows.strides[0], CHANNELS * item, run_size * item, item),
-        writeable=False,
-    )
-    products = patches.reshape(count, 1, PATCH_CELLS, run_size) @ staggered.swapaxes(2, 3)
-    by_row = products.transpose(2, 0, 3, 1).reshape(PATCH_CELLS, count, -1)
-    length = (side - PATCH_CELLS + 1) * side
-    total = by_row[0, :, :length].copy()
-    for row in range(1, PATCH_CELLS):
-        total += by_row[row, :, row * side : row * side + length]
-    return np.asarray(total.reshape(count, -1, side))
+    places = side - PATCH_CELLS + 1
+    products = patches @ windows.reshape(count, CHANNELS, -1)
+    by_patch, by_cell, item = products.strides
+    shape = (count, PATCH_CELLS, PATCH_CELLS, (places - 1) * side + places)
+    strides = (by_patch, PATCH_CELLS * by_cell + side * item, by_cell + item, item)
+    lined_up: Floats = np.ndarray(shape, np.float32, products, 0, strides)
+    total = _ONES @ (_ONES @ lined_up)[:, :, 0]
+    strides_of_total = (total.strides[0], side * item, item)
+    return np.ndarray((count, places, places), np.float32, total, 0, strides_of_total)

@@ -8,7 +8,7 @@ import numpy as np
 from ...engines.arrays import Floats
 from .gaussian import Gaussian
 from .odometry import MEASURED, Motion
-from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, TILT, ground_points, wrap_rad
+from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, TILT, linearise, wrap_rad
 from .records import Attitude, Height
 
 # The state is the pose, then these.
@@ -57,8 +57,8 @@ def move_by_odometry(state: Gaussian, last: Step, step: Step, wander_rad: float)
 
     # One point of the ground must lie where both frames saw it.
     old, new = state.mean[:POSE_SIZE], mean[:POSE_SIZE]
-    seen_m, by_old = ground_points(old, last.attitude, motion.ray_before[None])
-    again_m, by_new = ground_points(new, step.attitude, motion.ray_after[None])
+    seen_m, by_old = linearise(old, last.attitude, motion.ray_before[None])
+    again_m, by_new = linearise(new, step.attitude, motion.ray_after[None])
     error = np.concatenate([(seen_m - again_m)[0], motion.change - (new - old)[MEASURED]])
     error[2] = wrap_rad(error[2])
     before, after = (np.vstack([by[0], np.eye(POSE_SIZE)[MEASURED]]) for by in (by_old, by_new))

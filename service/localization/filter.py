@@ -28,7 +28,7 @@ from .pose import (
     SLOPE,
     TILT,
     clockwise,
-    ground_points,
+    linearise,
     wrap_rad,
 )
 from .records import Datum, Height
@@ -141,7 +141,7 @@ class Filter(Gaussian):
         difference[HEADING] = wrap_rad(difference[HEADING])
         assert self._last.attitude is not None
         ray = registration.centre_ray[None]
-        centre = ground_points(registration.pose, self._last.attitude, ray)[1][0]
+        centre = linearise(registration.pose, self._last.attitude, ray)[1][0]
         rows = np.vstack([centre, np.eye(POSE_SIZE)[[HEADING, LOG_HEIGHT]]])
         sigmas = registration.cell_m * np.array([0.3, 0.3, *[1.0 / registration.span_m] * 2])
         news = min(max(self._unfixed_s, share), 1.0) * (1 - share * quality)

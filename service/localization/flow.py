@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image, Mask
 from ...engines.matcher import normalise_contrast
-from .frame import Canvas, Frame
-from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, SLOPE, TILT, ground_points, rays_to
+from .frame import Canvas, Frame, scatter
+from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, SLOPE, TILT, linearise, rays_to
 
 _CANVAS_PX = 192
 _CANVAS_SPANS = 1.3
@@ -20,6 +21,7 @@ _FEWEST_INLIERS = 14
 _LEAST_INLIER_SHARE = 0.35
 _INLIER_PX = 1.5
 _LEAST_RESEMBLANCE = 0.6  # correlation of a corner's surroundings in the two frames
+_SURROUNDINGS_PX = np.mgrid[-4:5, -4:5].reshape(2, 1, -1).astype(np.float32)
 # A leg, a cable or dirt on the lens stands still in one part of the picture; ground fills it.
 _LEAST_SPREAD_PX = 9.0
 _CORNER_SIGMA_PX = 0.15
@@ -75,7 +77,8 @@ def follow_corners(key: Key, frame: Frame, guess: Floats) -> Flow | None:
     if inliers is None or inliers.sum() < max(_FEWEST_INLIERS, _LEAST_INLIER_SHARE * kept.sum()):
         return None
     agree = inliers[:, 0] > 0
-    if np.linalg.eigvalsh(np.cov(before_px[agree].T))[0] < _LEAST_SPREAD_PX**2:
+    _, (xx, xy, yy) = scatter(before_px[agree])
+    if (xx + yy) / 2 - math.hypot((xx - yy) / 2, xy) < _LEAST_SPREAD_PX**2:
         return None
     before, after = (key.canvas.to_ground(px[agree]) for px in (before_px, after_px))
     return _fit(frame, guess, before, after, _CORNER_SIGMA_PX * key.canvas.gsd_m)
@@ -119,15 +122,16 @@ def _inside(valid: Mask) -> Image:
 
 def _resemblance(first: Image, first_px: Floats, second: Image, second_px: Floats) -> Floats:
     """Flow always ends somewhere, even in noise: this tells whether the two places look alike."""
-    offsets = np.mgrid[-4:5, -4:5].reshape(2, -1).T.astype(np.float32)
     one, other = (
-        cv2.remap(image, points[:, None] + offsets, None, cv2.INTER_LINEAR).astype(np.float32)
+        cv2.remap(image, *(points.T[:, :, None] + _SURROUNDINGS_PX), cv2.INTER_LINEAR).astype(
+            np.float32
+        )
         for image, points in ((first, first_px), (second, second_px))
     )
-    one -= one.mean(axis=1, keepdims=True)
-    other -= other.mean(axis=1, keepdims=True)
-    scale = np.sqrt((one * one).sum(axis=1) * (other * other).sum(axis=1))
-    return np.asarray((one * other).sum(axis=1) / (scale + 1e-6))
+    one -= one.sum(axis=1, keepdims=True) / one.shape[1]
+    other -= other.sum(axis=1, keepdims=True) / other.shape[1]
+    dot = partial(np.einsum, "ij,ij->i")
+    return np.asarray(dot(one, other) / (np.sqrt(dot(one, one) * dot(other, other)) + 1e-6))
 
 
 def _fit(frame: Frame, guess: Floats, before: Floats, after: Floats, sigma: float) -> Flow | None:
@@ -139,7 +143,7 @@ def _fit(frame: Frame, guess: Floats, before: Floats, after: Floats, sigma: floa
     rays, anchor = rays_to(guess, frame.attitude, after, 0.0), before.mean(axis=0)
     pose = guess.copy()
     for _ in range(3):
-        landed, jacobian = ground_points(pose, frame.attitude, rays)
+        landed, jacobian = linearise(pose, frame.attitude, rays)
         parallax = (before - pose[POSITION]) / math.exp(pose[LOG_HEIGHT]) - before
         jacobian[:, :, SLOPE] = parallax[:, :, None] * (before - anchor)[:, None, :]
         spread = parallax * _DEPTH_SIGMA

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image, Mask
 from .camera import Camera
-from .pose import POSITION, ground_points, rays_to
+from .pose import LOG_HEIGHT, POSITION, SLOPE, ground_points, rays_to
 from .records import Attitude
 
 Relief = Callable[[Floats], Floats | float]
@@ -40,12 +41,24 @@ class Canvas:
 
     centre_m: Floats
     gsd_m: float
-    size_px: int
+    size_px: int  # a multiple of 8
 
     def to_ground(self, pixels_xy: Floats) -> Floats:
         """(..., 2) pixel positions, the first pixel's centre being (0, 0), to east, north."""
         from_centre_px = pixels_xy - (self.size_px - 1) / 2
         return np.asarray(self.centre_m + from_centre_px * (self.gsd_m, -self.gsd_m))
+
+    @cached_property
+    def knots_m(self) -> Floats:
+        """A coarse lattice of ground points, from half a step outside the canvas."""
+        knots = self.size_px // _LATTICE_PX + 2
+        steps_m = (np.arange(knots) - (knots - 1) / 2) * (_LATTICE_PX * self.gsd_m)
+        points_m = np.empty((knots, knots, 2))
+        points_m[..., 0], points_m[..., 1] = (
+            self.centre_m[0] + steps_m,
+            self.centre_m[1] - steps_m[:, None],
+        )
+        return points_m
 
 
 class Frame:
@@ -63,45 +76,60 @@ class Frame:
         # Coarser than noise, finer than vignetting.
         values = small.astype(np.float32)
         detail = cv2.blur(values, (3, 3)) - cv2.blur(values, (9, 9))
-        return float(detail.std()) > _LEAST_TEXTURE
+        return float(cv2.meanStdDev(detail)[1][0, 0]) > _LEAST_TEXTURE
 
     def footprint(self, pose: Floats) -> Footprint | None:
         """None if the camera looks too near the horizon."""
-        rays = self.camera.sample_rays
-        points_m, _ = ground_points(pose, self.attitude, rays)
-        range_m = np.linalg.norm(rays_to(pose, self.attitude, points_m, 0.0), axis=1)
-        from_nadir_m = np.linalg.norm(points_m - pose[POSITION], axis=1)
+        points_m = ground_points(pose, self.attitude, self.camera.sample_rays)
+        offsets_m = points_m - pose[POSITION]
+        from_nadir_m = np.hypot(*offsets_m.T)
+        range_m = np.hypot(from_nadir_m, math.exp(pose[LOG_HEIGHT]) - offsets_m @ pose[SLOPE])
         useful = from_nadir_m < range_m * math.sqrt(1 - _STEEPEST_USEFUL**2)
-        if useful.sum() < _FEWEST_USEFUL_RAYS:
-            return None
         points_m = points_m[useful]
+        if len(points_m) < _FEWEST_USEFUL_RAYS:
+            return None
+        centre_m, (xx, xy, yy) = scatter(points_m)
         # The lattice of rays has a deviation of 0.323 of the side that it spans.
-        span_m = float(abs(np.linalg.det(np.cov(points_m.T, bias=True)))) ** 0.25 / 0.323
+        span_m = abs(xx * yy - xy * xy) ** 0.25 / 0.323
         gsd_m = float(np.sort(range_m[useful])[len(points_m) // 10]) / self.camera.fx_px
-        return Footprint(points_m.mean(axis=0), span_m, gsd_m)
+        return Footprint(centre_m, span_m, gsd_m)
 
     def warp(
         self, pose: Floats, canvas: Canvas, frame_gsd_m: float, relief: Relief = flat
     ) -> tuple[Image, Mask]:
         """The frame as it lies on the ground, and which of the canvas's pixels it covers."""
-        knots = canvas.size_px // _LATTICE_PX + 2
-        axis_px = (np.arange(knots) - 0.5) * _LATTICE_PX - 0.5
-        points_m = canvas.to_ground(np.stack(np.meshgrid(axis_px, axis_px), axis=-1))
+        points_m = canvas.knots_m
         x_px, y_px, holds = self.camera.project(
             rays_to(pose, self.attitude, points_m, relief(points_m))
         )
         # Shrunk first, to about the canvas's own scale, so that fine detail does not alias.
         octave = max(0, math.floor(math.log2(canvas.gsd_m / frame_gsd_m) + 0.4))
         source = self._octave(octave)
-        shrink = np.array(source.shape[::-1]) / (self.camera.width_px, self.camera.height_px)
-        lattice = np.where(holds[..., None], np.stack([x_px, y_px], axis=-1), -1e6)
-        lattice = ((lattice + 0.5) * shrink - 0.5).astype(np.float32)
-        inner = slice(_LATTICE_PX, -_LATTICE_PX)
-        lookup = cv2.resize(lattice, None, fx=_LATTICE_PX, fy=_LATTICE_PX)[inner, inner]
         height_px, width_px = source.shape
-        valid = cv2.inRange(lookup, (0.0, 0.0), (width_px - 1.0, height_px - 1.0))
-        warped = cv2.remap(source, lookup, None, cv2.INTER_LINEAR)
-        return warped & valid, valid > 0
+        lattice = np.empty((*holds.shape, 2), np.float32)
+        lattice[..., 0] = (x_px + 0.5) * (width_px / self.camera.width_px) - 0.5
+        lattice[..., 1] = (y_px + 0.5) * (height_px / self.camera.height_px) - 0.5
+        lattice[~holds] = -1e6
+        in_frame = (0.0, 0.0), (width_px - 1.0, height_px - 1.0)
+
+        # Only the knots around the frame are filled in; the first lies half a step outside.
+        left, top, across, down = cv2.boundingRect(cv2.inRange(lattice, *in_frame))
+        left, top, right, bottom = (
+            max(left - 2, 0),
+            max(top - 2, 0),
+            left + across + 2,
+            top + down + 2,
+        )
+        lookup = cv2.resize(lattice[top:bottom, left:right], None, fx=_LATTICE_PX, fy=_LATTICE_PX)
+        lookup = lookup[_LATTICE_PX:-_LATTICE_PX, _LATTICE_PX:-_LATTICE_PX]
+        warped, valid = np.zeros((2, canvas.size_px, canvas.size_px), np.uint8)
+        if lookup.size:
+            part = np.s_[top * _LATTICE_PX :, left * _LATTICE_PX :]
+            covered = cv2.inRange(lookup, *in_frame)
+            filled = np.s_[: lookup.shape[0], : lookup.shape[1]]
+            valid[part][filled] = covered & 1
+            warped[part][filled] = cv2.remap(source, lookup, None, cv2.INTER_LINEAR) & covered
+        return warped, valid.view(bool)
 
     def _octave(self, octave: int) -> Image:
         if octave not in self._octaves:
@@ -109,6 +137,14 @@ class Frame:
             size = (max(larger.shape[1] // 2, 2), max(larger.shape[0] // 2, 2))
             self._octaves[octave] = cv2.resize(larger, size, interpolation=cv2.INTER_AREA)
         return self._octaves[octave]
+
+
+def scatter(points: Floats) -> tuple[Floats, tuple[float, float, float]]:
+    """The mean of (N, 2) points, and the xx, xy and yy of their covariance."""
+    mean = points.sum(axis=0) / len(points)
+    centred = points - mean
+    (xx, xy), (_, yy) = (centred.T @ centred / len(points)).tolist()
+    return mean, (xx, xy, yy)
 
 
 def is_usable(image: Image, camera: Camera) -> bool:

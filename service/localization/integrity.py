@@ -12,7 +12,7 @@ import numpy as np
 from ...engines.arrays import Floats
 from .filter import Filter
 from .likeness import likeness
-from .pose import POSE_SIZE, ground_points
+from .pose import POSE_SIZE, ground_points, linearise
 from .records import Attitude, Reason
 from .registration import Registration
 from .view import View
@@ -104,7 +104,7 @@ def gap_to_track(
     Compared on the ground, where tilt and position cannot stand in for each other.
     """
     ray = registration.centre_ray[None]
-    expected_m, jacobian = ground_points(track.pose, attitude, ray)
-    found_m, _ = ground_points(registration.pose, attitude, ray)
+    expected_m, jacobian = linearise(track.pose, attitude, ray)
+    found_m = ground_points(registration.pose, attitude, ray)
     spread = jacobian[0] @ track.covariance[:POSE_SIZE, :POSE_SIZE] @ jacobian[0].T
     return (found_m - expected_m)[0], spread + registration.cell_m**2 * np.eye(2)

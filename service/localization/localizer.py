@@ -58,7 +58,7 @@ class Localizer:
         prior: Prior | None = None,
         threads: int = 1,
     ) -> None:
-        models = pack.require_models(models) or models
+        models = pack.require_models(models)
         self.pack, self._camera, self._prior = pack, camera, prior
         self._settings = settings or LocalizerSettings()
         self._matcher = models.matcher(threads)

@@ -23,6 +23,7 @@ POSITION = slice(EAST, NORTH + 1)
 TILT = slice(ROLL_ERROR, PITCH_ERROR + 1)
 SLOPE = slice(SLOPE_EAST, SLOPE_NORTH + 1)
 
+_END_FROM_NED = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 _LEAST_DESCENT = 0.05  # keeps a ray near the horizon from meeting the ground at infinity
 
 
@@ -40,42 +41,65 @@ def end_from_camera(pose: Floats, attitude: Attitude) -> Floats:
     """The (3, 3) matrix that takes camera axes to east, north, down."""
     roll_rad = math.radians(attitude.roll_deg) + pose[ROLL_ERROR]
     pitch_rad = math.radians(attitude.pitch_deg) + pose[PITCH_ERROR]
-    return ned_from_camera(roll_rad, pitch_rad, pose[HEADING])[[1, 0, 2]]
+    return _END_FROM_NED @ ned_from_camera(roll_rad, pitch_rad, pose[HEADING])
 
 
 def rays_to(pose: Floats, attitude: Attitude, points_m: Floats, relief_m: Floats | float) -> Floats:
     """(..., 3) rays in camera axes, not of unit length, toward (..., 2) ground points."""
-    offsets_m = points_m - pose[POSITION]
-    depth_m = math.exp(pose[LOG_HEIGHT]) - relief_m - offsets_m @ pose[SLOPE]
-    toward = np.concatenate([offsets_m, depth_m[..., None]], axis=-1)
-    return np.asarray(toward @ end_from_camera(pose, attitude))
+    east_m, north_m, _, log_height, _, _, rise_east, rise_north = pose.tolist()
+    # In planes, since NumPy is slow over rows of two or three.
+    toward = np.empty((3, *points_m.shape[:-1]))
+    toward[0], toward[1] = points_m[..., 0] - east_m, points_m[..., 1] - north_m
+    toward[2] = math.exp(log_height) - relief_m - rise_east * toward[0] - rise_north * toward[1]
+    rays = end_from_camera(pose, attitude).T @ toward.reshape(3, -1)
+    return np.asarray(rays.T.reshape(*toward.shape[1:], 3))
 
 
 def ground_points(
     pose: Floats, attitude: Attitude, rays: Floats, relief_m: Floats | float = 0.0
-) -> tuple[Floats, Floats]:
-    """Where (N, 3) rays land, as (N, 2) points, and their (N, 2, 8) derivative by the pose."""
-    rotation = end_from_camera(pose, attitude)
-    toward = rays @ rotation.T
-    normal = np.array([pose[SLOPE_EAST], pose[SLOPE_NORTH], 1.0])
-    descent = np.maximum(toward @ normal, _LEAST_DESCENT * np.linalg.norm(rays, axis=1))
-    height_m = math.exp(pose[LOG_HEIGHT])
-    reach = ((height_m - relief_m) / descent)[:, None]
-    lean = toward[:, :2] / descent[:, None]
-    offsets_m = reach * toward[:, :2]
+) -> Floats:
+    """Where (N, 3) rays land, as (N, 2) points."""
+    toward = _to_plane(pose) @ end_from_camera(pose, attitude) @ rays.T
+    reach = (math.exp(pose[LOG_HEIGHT]) - relief_m) / _descent(toward[2], rays)
+    return np.asarray(pose[POSITION] + (toward[:2] * reach).T)
 
-    jacobian = np.zeros((len(rays), 2, POSE_SIZE))
-    jacobian[:, 0, EAST] = jacobian[:, 1, NORTH] = 1.0
-    jacobian[:, :, LOG_HEIGHT] = lean * height_m
-    jacobian[:, :, SLOPE] = -lean[:, :, None] * offsets_m[:, None, :]
-    heading_rad = pose[HEADING]
-    axes = {
-        HEADING: (0.0, 0.0, 1.0),
-        PITCH_ERROR: (math.cos(heading_rad), -math.sin(heading_rad), 0.0),
-        ROLL_ERROR: tuple(rotation[:, 0]),
-    }
-    for index, (x, y, z) in axes.items():
-        # East, north, down is left-handed, so this is the cross product turned round.
-        swing = toward @ np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
-        jacobian[:, :, index] = reach * (swing[:, :2] - lean * (swing @ normal)[:, None])
-    return pose[POSITION] + offsets_m, jacobian
+
+def linearise(
+    pose: Floats, attitude: Attitude, rays: Floats, relief_m: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """As `ground_points`, with the points' (N, 2, 8) derivative by the pose."""
+    rotation = end_from_camera(pose, attitude)
+    (x, y, z), cos, sin = rotation[:, 0].tolist(), math.cos(pose[HEADING]), math.sin(pose[HEADING])
+    # The ray itself, then how it swings with the heading, the roll and the pitch. East, north,
+    # down is left-handed, so each swing is the cross product with its axis turned round.
+    swings = np.array(
+        [
+            [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
+            [[0, 1, 0], [-1, 0, 0], [0, 0, 0]],
+            [[0, z, -y], [-z, 0, x], [y, -x, 0]],
+            [[0, 0, sin], [0, 0, cos], [-sin, -cos, 0]],
+        ]
+    )
+    swung = ((_to_plane(pose) @ swings @ rotation).reshape(-1, 3) @ rays.T).reshape(4, 3, -1)
+    descent, height_m = _descent(swung[0, 2], rays), math.exp(pose[LOG_HEIGHT])
+    reach = (height_m - relief_m) / descent
+    lean, offsets_m = swung[0, :2] / descent, swung[0, :2] * reach
+    by_angle = reach * (swung[1:, :2] - lean * swung[1:, 2:])
+
+    jacobian = np.zeros((POSE_SIZE, 2, len(rays)))
+    jacobian[EAST, 0] = jacobian[NORTH, 1] = 1.0
+    jacobian[HEADING], jacobian[TILT] = by_angle[0], by_angle[1:]
+    jacobian[LOG_HEIGHT] = lean * height_m
+    jacobian[SLOPE] = -lean * offsets_m[:, None]
+    return pose[POSITION] + offsets_m.T, np.ascontiguousarray(jacobian.T)
+
+
+def _to_plane(pose: Floats) -> Floats:
+    """Takes east, north, down to east, north, and how fast the sloping ground is neared."""
+    return np.array([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [*pose[SLOPE].tolist(), 1.0]])
+
+
+def _descent(nearing: Floats, rays: Floats) -> Floats:
+    return np.asarray(
+        np.maximum(nearing, _LEAST_DESCENT * np.sqrt((rays * rays) @ (1.0, 1.0, 1.0)))
+    )

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ...engines.arrays import Floats
 from .correlation import Surfaces
-from .pose import LOG_HEIGHT, POSE_SIZE, POSITION, ground_points
+from .pose import LOG_HEIGHT, POSE_SIZE, POSITION, linearise
+from .squares import squares
 from .view import View
 
 _PATCH_SIGMA_CELLS = 0.3
@@ -18,6 +18,23 @@ _REACH_CELLS = 4
 _FLATTEST_PEAK = 0.05  # curvature that stands in along a road, where a patch has no opinion
 _TAIL = 4.0  # degrees of freedom of the patches' errors
 _ITERATIONS = 2
+
+# Symmetric 2x2 matrices, one a patch, are held as (3, N): xx, xy and yy.
+_IDENTITY = np.array([[1.0], [0.0], [1.0]])
+_ADJUGATE = np.array([[1.0], [-1.0], [1.0]])
+_ROWS_RUN_SOUTH = np.array([1.0, -1.0, -1.0, 1.0])
+_X, _Y = _PLACES = np.indices((2 * _REACH_CELLS + 1,) * 2)[::-1].reshape(2, -1)
+_QUADRATIC = -0.5 * np.array([_X * _X, 2 * _X * _Y, _Y * _Y, 2 * _X, 2 * _Y, np.ones_like(_X)])
+# Of a 3x3 neighbourhood: its downward curvature, then its slope in x and in y.
+_DERIVATIVES = np.array(
+    [
+        [0, 0, 0, -1, 2, -1, 0, 0, 0],
+        [-0.25, 0, 0.25, 0, 0, 0, 0.25, 0, -0.25],
+        [0, -1, 0, 0, 2, 0, 0, -1, 0],
+        [0, 0, 0, -0.5, 0, 0.5, 0, 0, 0],
+        [0, -0.5, 0, 0, 0, 0, 0, 0.5, 0],
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -39,34 +56,31 @@ def match_patches(
 ) -> Matches:
     """Each patch's likeliest place near `expected_m`, which may be `slack_cells` out."""
     cell_m, count = surfaces.cell_m, len(expected_m)
-    lean = (expected_m - pose[POSITION]) * (1, -1) / math.exp(pose[LOG_HEIGHT])
-    lean *= max(_STANDING_SIGMA_M / cell_m, 0.5)
-    scatter = lean[:, :, None] * lean[:, None, :] + _PATCH_SIGMA_CELLS**2 * np.eye(2)
+    lean_cells = max(_STANDING_SIGMA_M / cell_m, 0.5) / math.exp(pose[LOG_HEIGHT])
+    lean = (expected_m - pose[POSITION]).T * [[lean_cells], [-lean_cells]]
+    scatter = lean[[0, 0, 1]] * lean[[0, 1, 1]] + _PATCH_SIGMA_CELLS**2 * _IDENTITY
 
     expected = surfaces.to_places(expected_m)
-    last = 2 * surfaces.radius
-    middle = np.rint(expected).astype(np.intp).clip(_REACH_CELLS + 1, last - _REACH_CELLS - 1)
-    first, patch = middle - _REACH_CELLS, np.arange(count)
-    side = 2 * _REACH_CELLS + 1
-    near = sliding_window_view(odds, (side, side), axis=(1, 2))[patch, first[:, 1], first[:, 0]]
-    x, y = ((first - expected).T[:, :, None] + np.arange(side))[:, :, None, :]
-    y = y.swapaxes(1, 2)
-    spread = _inverse(scatter + (0.5 + slack_cells**2) * np.eye(2))[:, :, :, None, None]
-    distance = spread[:, 0, 0] * x * x + 2 * spread[:, 0, 1] * x * y + spread[:, 1, 1] * y * y
-    height = np.sqrt(_determinant(spread)) / math.tau
-    posterior = (near * height * np.exp(-0.5 * distance)).reshape(count, -1)
+    side, patch = 2 * _REACH_CELLS + 1, np.arange(count)
+    first = np.rint(expected).astype(np.intp) - _REACH_CELLS
+    first = np.minimum(np.maximum(first, 1), 2 * surfaces.radius - side)
+    near = squares(odds, side)[patch, first[:, 1], first[:, 0]].reshape(count, -1)
+    xx, xy, yy = _inverse(scatter + (0.5 + slack_cells**2) * _IDENTITY)
+    # The logarithm of each patch's Gaussian is a quadratic in the place within `near`.
+    x, y = (first - expected).T
+    by_x, by_y = xx * x + xy * y, xy * x + yy * y
+    constant = by_x * x + by_y * y - np.log((xx * yy - xy * xy) / math.tau**2)
+    posterior = near * np.exp(np.array([xx, xy, yy, by_x, by_y, constant]).T @ _QUADRATIC)
     bayes_factor = posterior.sum(axis=1)
-    row, column = np.divmod(posterior.argmax(axis=1), side)
-    peak = first + np.column_stack([column, row])
+    peak = first + _PLACES.T[posterior.argmax(axis=1)]
 
-    around = sliding_window_view(surfaces.logits, (3, 3), axis=(1, 2))
-    offset, curvature = _refine(around[patch, peak[:, 1] - 1, peak[:, 0] - 1].astype(float))
-    flip = np.array([[1, -1], [-1, 1]])  # rows run south
-    weights = _inverse(scatter + _inverse(curvature)) * flip / cell_m**2
+    around = squares(surfaces.logits, 3)[patch, peak[:, 1] - 1, peak[:, 0] - 1]
+    offset, spread = _refine(around.reshape(count, -1))
+    weights = _inverse(scatter + spread)[[0, 1, 1, 2]].T * (_ROWS_RUN_SOUTH / cell_m**2)
     # A patch that fits everywhere equally has a factor of one, and says nothing.
-    chance = np.clip((bayes_factor - 1) / (bayes_factor + 1), 0, 1)
+    chance = np.maximum((bayes_factor - 1) / (bayes_factor + 1), 0)
     chance *= surfaces.mapped[patch, peak[:, 1], peak[:, 0]]
-    return Matches(surfaces.to_ground(peak + offset), weights, chance)
+    return Matches(surfaces.to_ground(peak + offset), weights.reshape(count, 2, 2), chance)
 
 
 def fit_pose(
@@ -75,13 +89,12 @@ def fit_pose(
     relief_m: Floats | float,
     start: Floats,
     prior: Floats,
-    prior_covariance: Floats,
+    prior_information: Floats,
 ) -> Fit:
     """Gauss-Newton from `start`, with heavy-tailed errors."""
-    prior_information = np.linalg.inv(prior_covariance)
     pose = start
     for _ in range(_ITERATIONS):
-        points_m, jacobian = ground_points(pose, view.attitude, view.patch_rays, relief_m)
+        points_m, jacobian = linearise(pose, view.attitude, view.patch_rays, relief_m)
         errors_m = (matches.points_m - points_m)[:, :, None]
         distance = (errors_m * (matches.weights @ errors_m)).sum(axis=(1, 2))
         trust = matches.chance * np.minimum((_TAIL + 2) / (_TAIL + distance), 1.0)
@@ -96,22 +109,17 @@ def fit_pose(
 
 
 def _refine(around: Floats) -> tuple[Floats, Floats]:
-    """The summit of each (3, 3) neighbourhood as an (x, y) offset, and its (2, 2) curvature."""
-    middle = around[:, 1, 1]
-    xx = np.maximum(2 * middle - around[:, 1, 0] - around[:, 1, 2], 0)
-    yy = np.maximum(2 * middle - around[:, 0, 1] - around[:, 2, 1], 0)
-    xy = (around[:, 0, 2] + around[:, 2, 0] - around[:, 0, 0] - around[:, 2, 2]) / 4
-    xy = np.clip(xy, -0.9 * np.sqrt(xx * yy), 0.9 * np.sqrt(xx * yy))
-    curvature = np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2) + _FLATTEST_PEAK * np.eye(2)
-    slope = np.stack([around[:, 1, 2] - around[:, 1, 0], around[:, 2, 1] - around[:, 0, 1]], 1) / 2
-    return (_inverse(curvature) @ slope[:, :, None])[:, :, 0].clip(-1, 1), curvature
-
-
-def _determinant(matrices: Floats) -> Floats:
-    return np.asarray(matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] ** 2)
+    """The summit of each 3x3 neighbourhood as an (x, y) offset, and how widely it is spread."""
+    derivatives = _DERIVATIVES @ around.T
+    curvature, (by_x, by_y) = derivatives[:3], derivatives[3:]
+    np.maximum(curvature[::2], 0, out=curvature[::2])
+    most = 0.9 * np.sqrt(curvature[0] * curvature[2])
+    curvature[1] = np.minimum(np.maximum(curvature[1], -most), most)
+    spread = _inverse(curvature + _FLATTEST_PEAK * _IDENTITY)
+    offset = spread[:2] * by_x + spread[1:] * by_y
+    return np.minimum(np.maximum(offset.T, -1), 1), spread
 
 
 def _inverse(matrices: Floats) -> Floats:
-    """Of (N, 2, 2) symmetric matrices; several times quicker than LAPACK at this size."""
-    adjugate = matrices[:, ::-1, ::-1] * np.array([[1, -1], [-1, 1]])
-    return np.asarray(adjugate / _determinant(matrices)[:, None, None])
+    xx, xy, yy = matrices
+    return np.asarray(matrices[::-1] * _ADJUGATE / (xx * yy - xy * xy))

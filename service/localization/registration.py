@@ -3,12 +3,12 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from ...engines.arrays import Floats, Ints
+from ...engines.arrays import Floats, Ints, Mask
 from ...engines.matcher import CELL_PX
 from . import stages
 from .correlation import Surfaces, correlate
@@ -16,6 +16,7 @@ from .frame import Relief, flat
 from .pose import HEADING, LOG_HEIGHT, POSITION, clockwise, ground_points
 from .pose_fit import fit_pose, match_patches
 from .records import Reason
+from .squares import squares
 from .view import View
 
 _MATCHABLE_SHARE = 0.5  # of patches, before looking; the rest are taken to have changed
@@ -76,27 +77,27 @@ def register(
     odds = _odds(surfaces)
     votes = _Votes(odds, surfaces)
 
-    pose = votes.best_pose(expected_m, guess, covariance)
+    pose, information = votes.best_pose(expected_m, guess, covariance), np.linalg.inv(covariance)
     for slack_cells in (1.0, 0.0):
         expected_m, relief_m = _land(view, pose, relief)
         matches = match_patches(surfaces, odds, pose, expected_m, slack_cells)
-        fit = fit_pose(view, matches, relief_m, pose, guess, covariance)
+        fit = fit_pose(view, matches, relief_m, pose, guess, information)
         pose = fit.pose
 
     landed_m = _land(view, pose, relief)[0]
     stages.begin("prove")
     surface = votes.total(landed_m[None])[0]
-    from_centre = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1])
-    cornered = votes.cornered(landed_m)
+    peak, elsewhere = _peak_and_elsewhere(radius)
+    cornered, weights = votes.cornered(landed_m), matches.chance + 1e-6
     return Registration(
         pose=pose,
         information=fit.information,
         pull=fit.pull,
         landed_m=landed_m,
         chances=matches.chance,
-        centre_ray=np.average(view.patch_rays, axis=0, weights=matches.chance + 1e-6),
-        evidence=float(surface[from_centre < 1.5].max()),
-        runner_up=float(surface[from_centre > _SAME_PEAK_CELLS].max()),
+        centre_ray=weights @ view.patch_rays / weights.sum(),
+        evidence=float(surface[peak].max()),
+        runner_up=float(surface[elsewhere].max()),
         cornered=float(cornered.sum()),
         beyond_best_spot=_beyond_best_spot(view, cornered),
         cell_m=view.level.gsd_m * CELL_PX,
@@ -108,14 +109,20 @@ def _land(view: View, pose: Floats, relief: Relief) -> tuple[Floats, Floats | fl
     """Where the patches lie by `pose`, and the relief there."""
     relief_m: Floats | float = 0.0
     for _ in range(0 if relief is flat else 3):
-        relief_m = relief(ground_points(pose, view.attitude, view.patch_rays, relief_m)[0])
-    return ground_points(pose, view.attitude, view.patch_rays, relief_m)[0], relief_m
+        relief_m = relief(ground_points(pose, view.attitude, view.patch_rays, relief_m))
+    return ground_points(pose, view.attitude, view.patch_rays, relief_m), relief_m
+
+
+@cache
+def _peak_and_elsewhere(radius: int) -> tuple[Mask, Mask]:
+    from_centre = np.hypot(*np.ogrid[-radius : radius + 1, -radius : radius + 1])
+    return from_centre < 1.5, from_centre > _SAME_PEAK_CELLS
 
 
 def _beyond_best_spot(view: View, votes: Floats) -> float:
     """One wind turbine or junction is like the next, however well it matches."""
-    x_px, y_px = view.patch_centres_px.T
-    near = np.hypot(x_px[:, None] - x_px, y_px[:, None] - y_px) < _SPOT_RADIUS_PX
+    x_px, y_px = view.patch_centres_px.T.astype(np.float32)
+    near = (x_px[:, None] - x_px) ** 2 + (y_px[:, None] - y_px) ** 2 < _SPOT_RADIUS_PX**2
     return float(votes.sum() - (near @ votes).max())
 
 
@@ -142,7 +149,7 @@ class _Votes:
         votes[:, reach:-reach, reach:-reach] = np.log(
             1 - _MATCHABLE_SHARE + _MATCHABLE_SHARE * blurred[:, 2:-2, 2:-2]
         )
-        self._shifted = sliding_window_view(votes, (side, side), axis=(1, 2))
+        self._shifted = squares(votes, side)
 
     def total(self, points_m: Floats) -> Floats:
         """For (T, N, 2) trial placings of the patches, the (T, side, side) sums by shift."""
@@ -183,7 +190,7 @@ class _Votes:
 
     def _nearest_places(self, points_m: Floats) -> Ints:
         places = np.rint(self._surfaces.to_places(points_m)).astype(np.intp)
-        return np.asarray(places.clip(0, 2 * self._surfaces.radius))
+        return np.minimum(np.maximum(places, 0), 2 * self._surfaces.radius)
 
 
 def _trial_values(variance: float, most: float, step: float) -> Floats:

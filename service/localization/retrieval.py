@@ -16,8 +16,10 @@ from .view import View
 Circle = tuple[float, float, float]  # east, north and radius in metres
 
 _MOST_WINDOWS = 128
+_SCOUTING_WINDOWS = 40
 _LEAST_WINDOW_COVER = 0.3
 _NEIGHBOURS = 6
+_MOST_VOTES = 320  # the rest weigh little, and counting costs the square of this
 _TEMPERATURE = 0.06
 _VOTE_RADIUS_CELLS = 7.0
 _SAME_PLACE_CELLS = 12.0
@@ -51,8 +53,27 @@ def retrieve(
 
     With `landmarks` None, the index is searched by the global node alone.
     """
-    stages.begin("embed")
+    return _retrieve(view, _windows(view), landmarks, graph, count, within)
+
+
+def promise(view: View, graph: GraphNetwork, within: Circle | None) -> float:
+    """A cheap guess at the best score of `retrieve`, to choose among many views of one frame."""
     corners = _windows(view)
+    corners = corners[corners.sum(axis=1) % 2 == 0][:_SCOUTING_WINDOWS]  # as on a chessboard
+    return max(
+        (each.score for each in _retrieve(view, corners, None, graph, 1, within)), default=0.0
+    )
+
+
+def _retrieve(
+    view: View,
+    corners: Ints,
+    landmarks: Landmarks | None,
+    graph: GraphNetwork,
+    count: int,
+    within: Circle | None,
+) -> list[Candidate]:
+    stages.begin("embed")
     if not len(corners):
         return []
     if landmarks is None:
@@ -93,7 +114,7 @@ def carry_landmarks(landmarks: Landmarks, source: View, target: View) -> Landmar
 
 
 def _windows(view: View) -> Ints:
-    """Top-left cells of the windows that the frame fills best."""
+    """Top-left cells of the windows that the frame fills, the best first."""
     half = WINDOW_CELLS // 2
     covered = view.valid[CELL_PX // 2 :: CELL_PX, CELL_PX // 2 :: CELL_PX].astype(np.float32)
     cover = cv2.blur(covered, (WINDOW_CELLS, WINDOW_CELLS), borderType=cv2.BORDER_CONSTANT)
@@ -114,7 +135,8 @@ def _vote(view: View, scores: Floats, shifts_m: Floats, count: int) -> list[Cand
     best = np.where(found[:, :1], scores[:, :1], 0.0)
     weights = np.exp((scores - best) / _TEMPERATURE)
     weights *= np.maximum(best, 0) / np.maximum(weights.sum(axis=1, keepdims=True), 1.0)
-    weights, shifts_m = weights[found], shifts_m[found]
+    heaviest = np.argsort(-weights[found], kind="stable")[:_MOST_VOTES]
+    weights, shifts_m = weights[found][heaviest], shifts_m[found][heaviest]
     east, north = ((shifts_m - shifts_m[0]) / view.cell_m).astype(np.float32).T
     apart = (east[:, None] - east) ** 2 + (north[:, None] - north) ** 2
     nearness = np.maximum(1 - apart / _VOTE_RADIUS_CELLS**2, 0)
@@ -124,7 +146,7 @@ def _vote(view: View, scores: Floats, shifts_m: Floats, count: int) -> list[Cand
         winner = int(totals.argmax())
         if totals[winner] <= 0:
             break
-        shift_m = np.average(shifts_m, axis=0, weights=nearness[winner] * weights)
+        shift_m = (nearness[winner] * weights) @ shifts_m / totals[winner]
         candidates.append(Candidate(view, shift_m, float(totals[winner])))
         totals[apart[winner] < _SAME_PLACE_CELLS**2] = 0.0
     return candidates

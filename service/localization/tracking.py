@@ -11,13 +11,13 @@ from . import stages
 from .filter import Filter
 from .frame import Canvas, Frame, Relief, flat
 from .integrity import Match, gap_to_track, judge_tracked, unweighed
-from .pose import EAST, HEADING, LOG_HEIGHT, NORTH, POSE_SIZE, POSITION, SLOPE, ground_points
+from .pose import EAST, HEADING, LOG_HEIGHT, NORTH, POSE_SIZE, POSITION, SLOPE, linearise
 from .records import Reason
 from .registration import register
 from .view import make_view
 
 _RADIUS_CELLS = (9, 22)
-_SMALL_SPAN_PX = 120  # a view smaller than this has too few patches unless it is magnified
+SMALL_SPAN_PX = 120  # a view smaller than this has too few patches unless it is magnified
 # Added to the track's own uncertainty, so that the fit can disagree with the track.
 _LOOSENESS = {EAST: 10.0, NORTH: 10.0, HEADING: math.radians(1), LOG_HEIGHT: 0.02}
 
@@ -50,11 +50,11 @@ def follow(
     """
     track.rebase(ground_in_view(pack, frame, track.pose))
     pose, relief = track.pose, relief_over(pack, track.ground_m)
-    view = make_view(frame, pose, pack, matcher, relief, _SMALL_SPAN_PX)
+    view = make_view(frame, pose, pack, matcher, relief, SMALL_SPAN_PX)
     if isinstance(view, Reason):
         return None, view
     covariance = track.covariance[:POSE_SIZE, :POSE_SIZE].copy()
-    jacobian = ground_points(pose, frame.attitude, view.patch_rays.mean(axis=0)[None])[1][0]
+    jacobian = linearise(pose, frame.attitude, view.patch_rays.mean(axis=0)[None])[1][0]
     sigma_m = math.sqrt(np.linalg.eigvalsh(jacobian @ covariance @ jacobian.T)[-1])
     radius = int(np.clip(6 + 3 * sigma_m / view.cell_m, *_RADIUS_CELLS))
     for index, sigma in _LOOSENESS.items():

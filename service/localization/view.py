@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from ...engines.arrays import Floats, Image, Mask
@@ -68,7 +69,8 @@ def make_view(
     inner = slice(first, first + across * PATCH_CELLS)
     shape = (across, PATCH_CELLS, across, PATCH_CELLS)
     covered = valid[CELL_PX // 2 :: CELL_PX, CELL_PX // 2 :: CELL_PX][inner, inner]
-    rows, columns = np.nonzero(covered.reshape(shape).mean(axis=(1, 3)) >= _LEAST_PATCH_COVER)
+    cover = cv2.resize(covered.astype(np.float32), (across, across), interpolation=cv2.INTER_AREA)
+    rows, columns = np.nonzero(cover >= _LEAST_PATCH_COVER)
     if len(rows) < _FEWEST_PATCHES:
         return Reason.TOO_LOW
     patches = cells[inner, inner].reshape(*shape, CHANNELS)[rows, :, columns]

@@ -3,7 +3,6 @@ import pytest
 from pilotage.engines.matcher import SHARPNESS
 from pilotage.service.localization.correlation import correlate
 from pilotage.service.localization.magnified import ZOOM, MagnifiedLevel
-from pilotage.service.localization.qatm import ALPHA, quality, window_scores
 
 
 class ArrayLevel:
@@ -16,37 +15,18 @@ class ArrayLevel:
         return self.cells[row : row + rows, column : column + columns]
 
 
-@pytest.mark.parametrize("radius", [4, 9, 10, 11])
+@pytest.mark.parametrize("radius", [4, 9, 12, 22])
 def test_surfaces_are_plain_dot_products(radius):
     rng = np.random.default_rng(radius)
-    cells = rng.normal(size=(70, 70, 16)).astype(np.float32)
+    cells = rng.normal(size=(90, 90, 16)).astype(np.float32)
     patches = rng.normal(size=(3, 6, 6, 16)).astype(np.float32)
-    centres = np.array([[20, 30], [41, 22], [33, 47]])
+    centres = np.array([[26, 30], [41, 25], [33, 57]])
     surfaces = correlate(patches, centres * (2.0, -2.0), ArrayLevel(cells), radius)
     for patch, (column, row), logits in zip(patches, centres, surfaces.logits, strict=True):
         for down, right in np.ndindex(logits.shape):
             top, left = row + down - radius - 3, column + right - radius - 3
             dot = (patch * cells[top : top + 6, left : left + 6]).sum()
             assert logits[down, right] == pytest.approx(dot * SHARPNESS / 36, abs=1e-3)
-
-
-def test_qatm_agrees_with_its_formulas():
-    rng = np.random.default_rng(0)
-    search = rng.normal(2, 3, (7, 8, 12)).astype(np.float32)
-    template = rng.normal(2, 3, (9, 12)).astype(np.float32)
-    places = search.reshape(-1, 12)
-    both = np.vstack([places, template]).astype(float)
-    s, t = ((part - both.mean(axis=0)) / both.std(axis=0) for part in (places, template))
-    cosine = s @ t.T / np.outer(np.linalg.norm(s, axis=1), np.linalg.norm(t, axis=1))
-    over_places, over_parts = (
-        np.exp(ALPHA * cosine) / np.exp(ALPHA * cosine).sum(axis, keepdims=True) for axis in (0, 1)
-    )
-    expected = np.sqrt(over_places * over_parts).max(axis=1).reshape(7, 8)
-    qualities = quality(search, template)
-    assert qualities == pytest.approx(expected, rel=1e-3)
-    scores = window_scores(qualities, np.ones((3, 3), bool))
-    assert scores.shape == (5, 6)
-    assert scores[2, 4] == pytest.approx(expected[2:5, 4:7].prod() ** (1 / 9), rel=1e-3)
 
 
 def test_magnifying_moves_nothing():

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pilotage.service.localization.camera import Camera
 from pilotage.service.localization.frame import Canvas, Frame
-from pilotage.service.localization.pose import POSE_SIZE, ground_points, rays_to
+from pilotage.service.localization.pose import POSE_SIZE, ground_points, linearise, rays_to
 from pilotage.service.localization.records import Attitude
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
@@ -43,7 +43,7 @@ def test_pitch_looks_toward_the_top_and_roll_toward_the_left(
     roll_deg, pitch_deg, heading_deg, east_m, north_m
 ):
     attitude, axis = Attitude(roll_deg, pitch_deg, None), np.array([[0.0, 0.0, 1.0]])
-    points_m, _ = ground_points(level_pose(100, heading_deg), attitude, axis)
+    points_m = ground_points(level_pose(100, heading_deg), attitude, axis)
     assert points_m[0] == pytest.approx([east_m, north_m], abs=1e-9)
 
 
@@ -51,7 +51,7 @@ def test_pitch_looks_toward_the_top_and_roll_toward_the_left(
 @given(st.integers(0, 10_000))
 def test_a_ray_to_where_a_ray_lands_is_that_ray(seed):
     pose, attitude, rays, relief_m = random_view(seed)
-    back = rays_to(pose, attitude, ground_points(pose, attitude, rays, relief_m)[0], relief_m)
+    back = rays_to(pose, attitude, ground_points(pose, attitude, rays, relief_m), relief_m)
     assert back / back[:, 2:] == pytest.approx(rays, abs=1e-9)
 
 
@@ -59,11 +59,10 @@ def test_a_ray_to_where_a_ray_lands_is_that_ray(seed):
 @given(st.integers(0, 10_000))
 def test_the_derivative_agrees_with_finite_differences(seed):
     pose, attitude, rays, relief_m = random_view(seed)
-    _, jacobian = ground_points(pose, attitude, rays, relief_m)
+    points_m, jacobian = linearise(pose, attitude, rays, relief_m)
+    assert np.allclose(points_m, ground_points(pose, attitude, rays, relief_m))
     for index, step in enumerate(np.eye(POSE_SIZE) * 1e-6):
-        ahead, behind = (
-            ground_points(pose + s, attitude, rays, relief_m)[0] for s in (step, -step)
-        )
+        ahead, behind = (ground_points(pose + s, attitude, rays, relief_m) for s in (step, -step))
         assert jacobian[:, :, index] == pytest.approx((ahead - behind) / 2e-6, rel=1e-4, abs=1e-3)
 
 
@@ -96,7 +95,7 @@ def test_levelling_puts_a_spot_where_its_ray_lands(name, pitch_deg):
     y_px, x_px = np.mgrid[: camera.height_px, : camera.width_px]
     image = (250 * np.exp(-((x_px - 400) ** 2 + (y_px - 230) ** 2) / 10)).astype(np.uint8)
     frame = Frame(image, camera, attitude)
-    expected_m = ground_points(pose, attitude, camera.rays(np.array([[400.0, 230.0]])))[0][0]
+    expected_m = ground_points(pose, attitude, camera.rays(np.array([[400.0, 230.0]])))[0]
     canvas = Canvas(expected_m + np.array([11.0, -7.0]), 0.6, 160)
     grey, _ = frame.warp(pose, canvas, frame.footprint(pose).gsd_m)
     moments = cv2.moments(grey)
