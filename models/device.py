@@ -16,3 +16,14 @@ def choose_device(name: str = "auto") -> torch.device:
             f"PyTorch finds no device {name!r} here. Give --device one of: {', '.join(known)}."
         )
     return torch.device(name)
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """BF16 where the hardware has it. Emulated, it is many times slower than FP32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = (
+            torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

@@ -12,8 +12,11 @@ import numpy as np
 from ..engines.arrays import Floats, Image
 from ..engines.errors import InputError
 from ..maps.synthetic import Landscape, Season, World
+from ..maps.workers import Progress
 
 Split = Literal["train", "held-back"]
+
+PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 _HELD_BACK_SITES = slice(4, None, 6)
 _MEASURABLE_PEAK_Z = 4.5
@@ -40,7 +43,7 @@ def load_sets(train_dir: Path, split: Split) -> dict[str, list[Ground]]:
     sets = {
         folder.name: grounds
         for folder in sorted(train_dir.iterdir())
-        if folder.is_dir() and (grounds := _load_set(folder, split))
+        if folder.is_dir() and (grounds := load_set(folder, split))
     }
     if not sets:
         raise InputError(
@@ -50,7 +53,9 @@ def load_sets(train_dir: Path, split: Split) -> dict[str, list[Ground]]:
     return sets
 
 
-def generated_grounds(count: int, split: Split, size_px: int = 512) -> list[Ground]:
+def generated_grounds(
+    count: int, split: Split, size_px: int = 512, report: Progress | None = None
+) -> list[Ground]:
     """Generated ground in two seasons. The splits use different worlds."""
     first_seed = 10_000 if split == "train" else 20_000
     grounds = []
@@ -63,6 +68,8 @@ def generated_grounds(count: int, split: Split, size_px: int = 512) -> list[Grou
             for index in (first, second)
         )
         grounds.append(Ground(f"generated-{seed}", on_map.bgr, seen.bgr, 0.6, seen.heights_m))
+        if report:
+            report("Generating ground", len(grounds), count)
     return grounds
 
 
@@ -81,21 +88,34 @@ def read_offsets_px(pair_dir: Path) -> dict[str, tuple[float, float]]:
 
 def read_pair(path_a: Path, offset_px: tuple[float, float]) -> tuple[Image, Image]:
     """An image under `a/`, and its twin under `b/` moved on top of it."""
-    first, second = _read(path_a), _read(path_a.parent.parent / "b" / path_a.name)
+    first, second = read_picture(path_a), read_picture(path_a.parent.parent / "b" / path_a.name)
     shift = np.array([[1.0, 0.0, offset_px[0]], [0.0, 1.0, offset_px[1]]])
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     size = first.shape[1::-1]
     return first, cv2.warpAffine(second, shift, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
 
 
-def _load_set(folder: Path, split: Split) -> list[Ground]:
+def read_picture(path: Path) -> Image:
+    """8-bit BGR, whatever the file holds."""
+    image = cv2.imread(str(path), cv2.IMREAD_COLOR)
+    if image is None:
+        raise InputError(f"{path} is missing or is not a readable image. Remove or replace it.")
+    return image
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without the hidden files that desktops leave in it."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def load_set(folder: Path, split: Split) -> list[Ground]:
     paired = (folder / "a").is_dir()
     offsets_px = read_offsets_px(folder)
     gsd_m = 1.0 if folder.name in _ONE_METRE_SETS else 0.6
     paths = [
         path
-        for path in sorted((folder / "a" if paired else folder).iterdir())
-        if path.suffix.lower() in (".jpg", ".jpeg", ".png")
+        for path in visible(folder / "a" if paired else folder)
+        if path.suffix.lower() in PLAIN_SUFFIXES
     ]
     held_back = sorted({_site(path) for path in paths})[_HELD_BACK_SITES]
     grounds = []
@@ -105,7 +125,7 @@ def _load_set(folder: Path, split: Split) -> list[Ground]:
         if paired:
             on_map, seen = read_pair(path, offsets_px.get(path.stem, (0.0, 0.0)))
         else:
-            on_map = seen = _read(path)
+            on_map = seen = read_picture(path)
         grounds.append(Ground(f"{folder.name}/{path.stem}", on_map, seen, gsd_m))
     return grounds
 
@@ -114,10 +134,3 @@ def _site(path: Path) -> str:
     """The name up to its first long number, which names a sheet, or else without its counter."""
     sheet = re.match(r".*?\d{6,}", path.stem)
     return sheet.group() if sheet else path.stem.rstrip("0123456789")
-
-
-def _read(path: Path) -> Image:
-    image = cv2.imread(str(path), cv2.IMREAD_COLOR)
-    if image is None:
-        raise InputError(f"{path} is missing or is not a readable image. Remove or replace it.")
-    return image

@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 from torch import Tensor, nn
+
+from ..engines.errors import InputError
+
+_CHECKPOINT_VERSION = 1
+_LOADING_ERRORS = (UnpicklingError, EOFError, LookupError, OSError, RuntimeError, ValueError)
 
 
 class Optimiser:
@@ -40,21 +46,31 @@ class Optimiser:
 Stateful = Mapping[str, nn.Module | torch.optim.Optimizer]
 
 
-def save_checkpoint(path: Path, parts: Stateful, step: int) -> None:
+def save_checkpoint(path: Path, parts: Stateful, step: int, recipe: str = "") -> None:
+    """`recipe` stands for all that must stay the same if the run is to continue."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
-    torch.save({"step": step, **{name: part.state_dict() for name, part in parts.items()}}, partial)
+    states = {name: part.state_dict() for name, part in parts.items()}
+    torch.save({"version": _CHECKPOINT_VERSION, "recipe": recipe, "step": step, **states}, partial)
     partial.replace(path)
 
 
-def resume(path: Path, parts: Stateful) -> int:
+def resume(path: Path, parts: Stateful, recipe: str = "") -> int:
     """Load the checkpoint into `parts`, if there is one. Returns the steps already done."""
     if not path.exists():
         return 0
-    saved = torch.load(path, map_location="cpu", weights_only=True)
-    for name, part in parts.items():
-        part.load_state_dict(saved[name])
-    return int(saved["step"])
+    cure = "Delete it to start afresh, or name another output folder."
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if (saved.get("version", 1), saved.get("recipe", "")) != (_CHECKPOINT_VERSION, recipe):
+            raise InputError(f"{path} is from a run with other imagery, models or options. {cure}")
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+        return int(saved["step"])
+    except _LOADING_ERRORS as error:
+        raise InputError(
+            f"{path} is damaged, or is another network's checkpoint. {cure}"
+        ) from error
 
 
 def _as_matrix(channels_last_kernel: Tensor) -> Tensor:

@@ -1,81 +1,139 @@
-"""Trains the matcher: seeded, resumable, on a CPU or a GPU."""
+"""Trains the matcher: seeded, resumable, on a CPU or a GPU, and judged on held-back ground."""
 
+import hashlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..imagery import Ground, generated_grounds, load_sets
+from ...maps.workers import Progress
+from ..device import mixed_precision
+from ..imagery import generated_grounds
 from ..optimiser import Optimiser, resume, save_checkpoint
+from ..training_data import Sets, TrainingData
 from ..views import GroundSampler
 from .loss import Batch, draw_batch, placing_loss
 from .network import MatcherNetwork, export_matcher
+from .quantise import quantise_matcher
+from .restore import restore_matcher
 
 logger = logging.getLogger(__name__)
 
+GENERATED = "generated seasons"
+
 _GROUPS_PER_STEP = 4
-_STEPS_PER_CHECKPOINT = 1000
+_STEPS_PER_CHECKPOINT = 50
 _WARM_UP_STEPS = 100
-_LEARNING_RATE = 5e-3
+_SCRATCH_LEARNING_RATE = 5e-3
+_LEARNING_RATE = 5e-4
+_TRIAL_BATCHES = 8  # about 2,000 patches a set, so that a change of two points is not chance
+_GENERATED_TRIAL_SCENES = 12
+_MOST_LOSS = 0.02  # on any one held-back set
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    seed: int = 0
+    generated: int = 0  # scenes to add to the imagery
+    from_scratch: bool = False
+    keep_worse: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """By held-back set, the share of augmented patches placed among 4,356 places."""
+
+    before: Mapping[str, float]
+    after: Mapping[str, float]
+
+    @property
+    def is_better(self) -> bool:
+        """On the user's own ground, and without forgetting how the seasons change other ground."""
+        gains = {name: self.after[name] - share for name, share in self.before.items()}
+        own = sum(gain for name, gain in gains.items() if name != GENERATED)
+        return own > 0 and min(gains.values()) >= -_MOST_LOSS
 
 
 def train_matcher(
-    train_dir: Path,
-    output_dir: Path,
-    steps: int,
-    seed: int = 0,
-    generated: int = 160,
-    on_step: Callable[[int], None] | None = None,
-) -> dict[str, float]:
-    """Write `output_dir`/matcher.onnx, and return the share of held-back patches placed, by set.
+    data: TrainingData,
+    start: Path,
+    output: Path,
+    recipe: Recipe,
+    device: torch.device,
+    report: Progress,
+) -> tuple[Comparison, bool]:
+    """Learn on from the matcher in the file `start`. Returns whether `output` was written, too.
 
-    A run continues from the checkpoint that `output_dir` holds, if it holds one.
+    A run continues from the checkpoint beside `output`, if there is one.
     """
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(seed)
-    network = MatcherNetwork().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    torch.manual_seed(recipe.seed)
+    original = _on(device, restore_matcher(start))
+    network = _on(device, MatcherNetwork() if recipe.from_scratch else restore_matcher(start))
     optimiser = Optimiser(network)
-    state = {"network": network, **optimiser.parts}
-    checkpoint = output_dir / "matcher.checkpoint"
-    done = resume(checkpoint, state)
+    state, checkpoint = {"network": network, **optimiser.parts}, output.with_suffix(".checkpoint")
+    origin = "" if recipe.from_scratch else hashlib.sha256(start.read_bytes()).hexdigest()
+    signature = f"{data.digest} {origin} {recipe.seed} {recipe.generated}"
+    if done := resume(checkpoint, state, signature):
+        logger.info("Resuming after step %d.", done)
 
-    sets = load_sets(train_dir, "train")
-    if generated:
-        sets["generated"] = generated_grounds(generated, "train")
-    sampler, held_back = GroundSampler(sets), load_sets(train_dir, "held-back")
-    for step in range(done + 1, steps + 1):
-        batch = draw_batch(np.random.default_rng([seed, step]), sampler, _GROUPS_PER_STEP)
+    sets = dict(data.train)
+    if recipe.generated and done < recipe.steps:
+        sets[GENERATED] = generated_grounds(recipe.generated, "train", report=report)
+    sampler = GroundSampler(sets)
+    peak_rate = _SCRATCH_LEARNING_RATE if recipe.from_scratch else _LEARNING_RATE
+    warm_up_steps = min(_WARM_UP_STEPS, recipe.steps / 10)
+    for step in range(done + 1, recipe.steps + 1):
+        batch = draw_batch(np.random.default_rng([recipe.seed, step]), sampler, _GROUPS_PER_STEP)
         # The last steps use the fixed batch statistics that the export will have.
-        network.train(step < 0.92 * steps)
+        network.train(recipe.from_scratch and step < 0.92 * recipe.steps)
         _score(network, batch, device)[0].backward()  # type: ignore[no-untyped-call]
-        pace = min(step / _WARM_UP_STEPS, 1.0, 1.5 * (1 - step / steps) + 0.01)
-        optimiser.step(_LEARNING_RATE * pace)
-        if step % _STEPS_PER_CHECKPOINT == 0 or step == steps:
-            save_checkpoint(checkpoint, state, step)
-            logger.info("step %d: placed %s", step, evaluate(network, held_back, device))
-        if on_step:
-            on_step(step)
-    export_matcher(network, output_dir / "matcher.onnx")
-    return evaluate(network, held_back, device)
+        pace = min(step / warm_up_steps, 1.0, 1.5 * (1 - step / recipe.steps) + 0.01)
+        optimiser.step(peak_rate * pace)
+        if step % _STEPS_PER_CHECKPOINT == 0 or step == recipe.steps:
+            save_checkpoint(checkpoint, state, step, signature)
+        report("Training", step, recipe.steps)
+
+    trials = {**data.held_back, GENERATED: generated_grounds(_GENERATED_TRIAL_SCENES, "held-back")}
+    comparison = compare(original, network, trials, device, report)
+    written = comparison.is_better or recipe.keep_worse or recipe.from_scratch
+    if written:
+        export_matcher(network, output)
+        quantise_matcher(output, draw_batch(np.random.default_rng(0), sampler, 8).maps.numpy())
+    return comparison, written
 
 
 @torch.no_grad()
-def evaluate(
-    network: MatcherNetwork, sets: Mapping[str, Sequence[Ground]], device: torch.device
-) -> dict[str, float]:
-    """The share of augmented patches placed among 4,356 places, on fixed draws from each set."""
-    shares = {}
-    for name, grounds in sets.items():
-        batch = draw_batch(np.random.default_rng(0), GroundSampler({name: grounds}), groups=16)
-        shares[name] = round(float(_score(network.eval(), batch, device)[1]), 3)
-    return shares
+def compare(
+    before: MatcherNetwork,
+    after: MatcherNetwork,
+    sets: Sets,
+    device: torch.device,
+    report: Progress,
+) -> Comparison:
+    """Both networks get the same draws, which no seed changes."""
+    shares: tuple[dict[str, float], ...] = ({}, {})
+    for number, (name, grounds) in enumerate(sets.items()):
+        rng, sampler = np.random.default_rng(0), GroundSampler({name: grounds})
+        batches = [draw_batch(rng, sampler, _GROUPS_PER_STEP) for _ in range(_TRIAL_BATCHES)]
+        for network, by_set in zip((before.eval(), after.eval()), shares, strict=True):
+            placed = [_score(network, batch, device)[1] for batch in batches]
+            by_set[name] = float(torch.stack(placed).mean())
+        report("Testing on held-back ground", number + 1, len(sets))
+    return Comparison(*shares)
+
+
+def _on(device: torch.device, network: MatcherNetwork) -> MatcherNetwork:
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
 
 
 def _score(network: MatcherNetwork, batch: Batch, device: torch.device) -> tuple[Tensor, Tensor]:
-    with torch.autocast(device.type, torch.bfloat16):
+    with mixed_precision(device):
         on_map, seen = (
             network(images.to(device, memory_format=torch.channels_last))
             for images in (batch.maps, batch.views)

@@ -1,107 +1,99 @@
 """`pilotage train`: the commands that need the `train` extra."""
 
-import importlib.util
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated
+import logging
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...engines.errors import InputError
+from . import detector
 from .options import ModelsOption, progress_bars
+from .training import (
+    DeviceOption,
+    ImageryArgument,
+    OutputOption,
+    ScratchOption,
+    SeedOption,
+    require_train_extra,
+    training,
+)
 
-app = typer.Typer(no_args_is_help=True, help="Train one of the three networks.")
+if TYPE_CHECKING:
+    from ...models.matcher.train import Comparison
 
-_TRAIN_EXTRA = ("torch", "torchvision", "torch_geometric", "ultralytics", "onnx", "onnxscript")
+app = typer.Typer(no_args_is_help=True, help="Train the networks, on your own area or a benchmark.")
 
-DataArgument = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA",
-        exists=True,
-        file_okay=False,
-        help="A folder that holds train/ (imagery) and, for the detector, landmarks/.",
-    ),
-]
-OutputOption = Annotated[
-    Path,
-    typer.Option("-o", "--output", help="The model folder to write. A stopped run resumes in it."),
-]
-StepsOption = Annotated[int, typer.Option(min=1, help="Optimiser steps.")]
-SeedOption = Annotated[int, typer.Option(min=0, help="The same seed gives the same run.")]
-GeneratedOption = Annotated[int, typer.Option(min=0, help="Generated scenes to add to DATA.")]
+_STEPS, _SCRATCH_STEPS = 1000, 16_000
+_GENERATED, _SCRATCH_GENERATED = 40, 160
+
+_log = logging.getLogger(__name__)
 
 
 @app.command()
 def matcher(
-    data: DataArgument,
+    imagery: ImageryArgument,
     output: OutputOption,
-    steps: StepsOption = 16_000,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"Optimiser steps: {_STEPS}, or {_SCRATCH_STEPS} from scratch."),
+    ] = None,
     seed: SeedOption = 0,
-    generated: GeneratedOption = 160,
+    generated: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=2000,
+            help=f"Generated scenes to add: {_GENERATED}, or {_SCRATCH_GENERATED} from scratch.",
+        ),
+    ] = None,
+    device: DeviceOption = "auto",
+    from_scratch: ScratchOption = False,
+    keep_worse: Annotated[
+        bool, typer.Option("--keep-worse", help="Write the result even if it tests no better.")
+    ] = False,
     models: ModelsOption = None,
 ) -> None:
-    """Train the dense matcher. Train the graph network again afterwards."""
-    with _training(output, models, steps) as on_step:
-        from ...models.matcher.train import train_matcher
-
-        _show(train_matcher(data / "train", output, steps, seed, generated, on_step))
-
-
-@app.command()
-def detector(
-    data: DataArgument,
-    output: OutputOption,
-    steps: StepsOption = 6600,
-    seed: SeedOption = 0,
-    generated: GeneratedOption = 80,
-    models: ModelsOption = None,
-) -> None:
-    """Train the YOLOv8 landmark detector. Train the graph network again afterwards."""
-    with _training(output, models, steps) as on_step:
-        from ...models.detector.train import train_detector
-
-        _show(train_detector(data, output, steps, seed, generated, on_step))
-
-
-@app.command()
-def graph(
-    data: DataArgument,
-    output: OutputOption,
-    steps: StepsOption = 400,
-    seed: SeedOption = 0,
-    generated: GeneratedOption = 80,
-    views: Annotated[int, typer.Option(min=16, help="Map and camera pairs to draw.")] = 4000,
-    models: ModelsOption = None,
-) -> None:
-    """Train the graph network on the matcher and the detector of the output folder."""
-    with _training(output, models, steps) as on_step:
-        from ...models.graph.train import train_graph
-
-        _show(train_graph(data / "train", output, output, steps, seed, views, generated, on_step))
-
-
-@contextmanager
-def _training(output: Path, models: Path | None, steps: int) -> Iterator[Callable[[int], None]]:
-    """Fills in what `output` lacks from `models`, so that it is always a whole model folder."""
-    import shutil
-
+    """Teach the dense matcher your imagery, which needs no labels."""
+    require_train_extra()
+    from ...models.device import choose_device
+    from ...models.matcher.train import Recipe, train_matcher
+    from ...models.training_data import load_training_data
     from ..weights import open_models
 
-    if missing := [name for name in _TRAIN_EXTRA if importlib.util.find_spec(name) is None]:
-        raise InputError(
-            f"Training needs {', '.join(missing)}. In the checkout, run: pip install '.[train]'"
-        )
-    base = open_models(models).path
-    output.mkdir(parents=True, exist_ok=True)
-    for path in (*base.glob("*.onnx"), *base.glob("*.json")):
-        if not (output / path.name).exists():
-            shutil.copyfile(path, output / path.name)
+    if generated is None:
+        generated = _SCRATCH_GENERATED if from_scratch else _GENERATED
+    steps = steps or (_SCRATCH_STEPS if from_scratch else _STEPS)
+    recipe = Recipe(steps, seed, generated, from_scratch, keep_worse)
+    chosen, base = choose_device(device), open_models(models)
     with progress_bars() as report:
-        yield lambda step: report("Training", step, steps)
+        data = load_training_data(imagery, base.matcher(), report)
+    start = base.files["matcher"]
+    with training(output, models) as report:
+        comparison, written = train_matcher(
+            data, start, output / start.name, recipe, chosen, report
+        )
+
+    _show(comparison)
+    if not written:
+        _log.warning(
+            "The new matcher is no better, so %s keeps the one it had. Give more imagery or more "
+            "--steps; --keep-worse writes it anyway.",
+            output,
+        )
+        return
+    if not comparison.is_better:
+        _log.warning("The new matcher tests no better than %s.", start)
+    _log.info(
+        "Wrote %s. Next, `pilotage train graph` with the same imagery and -o.", output / start.name
+    )
 
 
-def _show(scores: dict[str, float]) -> None:
-    for name, value in scores.items():
-        print(f"{name}: {value:.3f}")
+app.command("detector")(detector.train_detector)
+app.command("adopt")(detector.adopt_detector)
+
+
+def _show(comparison: "Comparison") -> None:
+    title = "Patches placed on held-back ground"
+    width = max(map(len, (title, *comparison.before)))
+    print(f"{title:<{width}}  before   after")
+    for name, before in comparison.before.items():
+        print(f"{name:<{width}}  {before:6.1%}  {comparison.after[name]:6.1%}")
