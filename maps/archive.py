@@ -1,152 +1,138 @@
-"""The pack's container: an uncompressed zip with one checksum over all of its bytes."""
+"""The pack's container: members end to end, then a directory of their sizes and checksums."""
 
+import json
 import os
-import secrets
-import tempfile
-import threading
-import zipfile
+import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from ..engines.errors import InputError
 
-# The first member's name, which a zip keeps at a fixed offset. Even a pack that has lost its end
-# can be told by it.
-_SIGNATURE = "pilotage-map"
-_SIGNATURE_OFFSET = 30
-_CHECKSUM_BYTES = 8  # a CRC-32 in hexadecimal, as the zip's comment
-_CHUNK_BYTES = 1 << 20
-# What zipfile raises on a mangled header depends on the field that was hit.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+SIGNATURE = b"pilotage-map"
+
+_TRAILER = struct.Struct("<QI")  # the directory's size and CRC-32
+_MAX_DIRECTORY_BYTES = 256 << 20
+_STEP_BYTES = 4 << 20
+
+
+class DamagedPack(InputError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"The map pack {path} is damaged: {cause}. Copy it again, or rebuild it.")
+
+
+class Entry(NamedTuple):
+    offset: int
+    size: int
+    crc: int
 
 
 class Archive:
-    """Named byte strings in one file. Thread-safe, and readable while it is being written."""
+    """Named byte strings in one file, each checked whenever it is read. Thread-safe.
 
-    def __init__(self, path: Path, file: IO[bytes], members: zipfile.ZipFile) -> None:
+    Once any damage has shown, nothing more is given out.
+    """
+
+    def __init__(self, path: Path, file: IO[bytes], entries: dict[str, Entry]) -> None:
         self.path = path
+        self.entries = entries  # in the order of the file
+        self.damage: DamagedPack | None = None
         self._file = file
-        self._members = members
-        self._lock = threading.Lock()
 
     @classmethod
     def open(cls, path: Path) -> "Archive":
         """The file stays open, so replacing it on disk does not disturb a reader."""
-        if not _has_signature(path):
+        if not has_signature(path):
             raise InputError(
                 f"{path} is not a map pack, or its start is damaged. Make one from imagery with "
                 "`pilotage map build`."
             )
         file = path.open("rb")
         try:
-            return cls(path, file, zipfile.ZipFile(file))
-        except _ZIP_ERRORS as error:
+            return cls(path, file, _read_directory(file))
+        except (OSError, ValueError, TypeError, struct.error) as error:
             file.close()
-            raise damaged(path, "it is cut short, or its directory is broken") from error
+            raise DamagedPack(path, "it is cut short, or its directory is broken") from error
 
-    def verify(self) -> None:
-        with self._lock:
-            intact = _checksum(self._file) == self._file.read()
-        if not intact:
-            raise damaged(self.path, "its checksum does not match")
-
-    def names(self) -> set[str]:
-        with self._lock:
-            return set(self._members.namelist())
+    @property
+    def size_bytes(self) -> int:
+        return sum(entry.size for entry in self.entries.values())
 
     def read(self, name: str) -> bytes:
-        """The zip's own CRC checks the member again, in case storage failed since opening."""
-        try:
-            with self._lock:
-                return self._members.read(name)
-        except (KeyError, *_ZIP_ERRORS) as error:
-            raise damaged(self.path, f"{name} is missing or unreadable") from error
+        offset, size, crc = self._entry(name)
+        content = self._read_at(name, offset, size)
+        if zlib.crc32(content) != crc:
+            raise self.condemn(f"the checksum of {name} does not match")
+        return content
 
-    def write(self, name: str, content: bytes) -> None:
-        entry = zipfile.ZipInfo(name)  # undated, so that equal inputs give equal files
-        entry.external_attr = 0o644 << 16
-        try:
-            with self._lock:
-                self._members.writestr(entry, content)
-                self._file.flush()  # or a full disk would surface in a later read, as damage
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {self.path}: {error.strerror}. Free some space, or choose another "
-                "disk. Any earlier pack is untouched."
-            ) from error
+    def verifying(self) -> Iterator[float]:
+        """Check every member, and give the share that is done after every few megabytes."""
+        total, done, reported = self.size_bytes, 0, 0
+        for name, (offset, size, crc) in self.entries.items():
+            found = 0
+            for start in range(0, size, _STEP_BYTES):
+                part = self._read_at(name, offset + start, min(_STEP_BYTES, size - start))
+                found, done = zlib.crc32(part, found), done + len(part)
+                if done - reported >= _STEP_BYTES and done < total:
+                    reported = done
+                    yield done / total
+            if found != crc:
+                raise self.condemn(f"the checksum of {name} does not match")
+        yield 1.0
+
+    def require_intact(self) -> None:
+        if self.damage:
+            raise self.damage.with_traceback(None)  # or each raise would lengthen it
+
+    def condemn(self, cause: str) -> DamagedPack:
+        self.damage = DamagedPack(self.path, cause)
+        return self.damage
 
     def close(self) -> None:
-        # After a failed write the directory cannot be written either, and nobody needs it.
-        with self._lock, suppress(OSError), closing(self._file):
-            self._members.close()
+        self._file.close()
 
+    def _entry(self, name: str) -> Entry:
+        if name not in self.entries:
+            raise self.condemn(f"{name} is missing")
+        return self.entries[name]
 
-def damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"The map pack {path} is damaged: {cause}. Copy it again, or rebuild it.")
-
-
-def require_replaceable(path: Path) -> None:
-    """Refuse a place where a pack cannot go, or where it would destroy something else."""
-    if not path.parent.is_dir():
-        raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"The folder {path.parent} is not writable. Choose another.")
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or _has_signature(path))):
-        raise InputError(
-            f"{path} exists and is not a map pack, so it was left alone. Choose another file name."
-        )
-
-
-@contextmanager
-def publishing(path: Path) -> Iterator[Archive]:
-    """A new archive that takes the place of `path` in one step, once it is whole and on disk."""
-    require_replaceable(path)
-    target = path.resolve()  # keep a link pointing at the new pack
-    draft = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        file = draft.open("x+b")
-        members = zipfile.ZipFile(file, "w")
-        with closing(Archive(path, file, members)) as archive:
-            archive.write(_SIGNATURE, b"")
-            yield archive
-            members.comment = bytes(_CHECKSUM_BYTES)
-            members.close()
-            file.write(_checksum(file))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the rename itself must survive a power cut
-        folder = os.open(target.parent, os.O_RDONLY)
+    def _read_at(self, name: str, offset: int, size: int) -> bytes:
+        self.require_intact()
+        # Not a memory map, where failing storage would kill the process instead of raising.
         try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            return os.pread(self._file.fileno(), size, offset)
+        except OSError as error:
+            raise self.condemn(f"{name} is unreadable ({error.strerror})") from error
 
 
-def scratch_beside(path: Path) -> Archive:
-    """Working storage that vanishes when closed. Not in /tmp, which may be held in memory."""
-    file = tempfile.TemporaryFile(dir=path.resolve().parent)  # noqa: SIM115
-    return Archive(path, file, zipfile.ZipFile(file, "w"))
+def encode_directory(entries: dict[str, Entry]) -> bytes:
+    """What follows the last member."""
+    listed = [(name, size, crc) for name, (_, size, crc) in entries.items()]
+    directory = json.dumps(listed, separators=(",", ":")).encode()
+    return directory + _TRAILER.pack(len(directory), zlib.crc32(directory))
 
 
-def _has_signature(path: Path) -> bool:
+def has_signature(path: Path) -> bool:
     if path.exists() and not path.is_file():
         return False
     with path.open("rb") as file:
-        file.seek(_SIGNATURE_OFFSET)
-        return file.read(len(_SIGNATURE)) == _SIGNATURE.encode()
+        return file.read(len(SIGNATURE)) == SIGNATURE
 
 
-def _checksum(file: IO[bytes]) -> bytes:
-    """Of everything before the stored checksum, where the file is left positioned."""
-    length = file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-    file.seek(0)
-    crc = 0
-    for done in range(0, length, _CHUNK_BYTES):
-        crc = zlib.crc32(file.read(min(_CHUNK_BYTES, length - done)), crc)
-    return b"%08x" % crc
+def _read_directory(file: IO[bytes]) -> dict[str, Entry]:
+    stop = file.seek(-_TRAILER.size, os.SEEK_END)
+    length, checksum = _TRAILER.unpack(file.read())
+    if length > min(stop, _MAX_DIRECTORY_BYTES):
+        raise ValueError("the directory's size is impossible")
+    start = file.seek(stop - length)
+    directory = file.read(length)
+    if zlib.crc32(directory) != checksum:
+        raise ValueError("the directory's checksum does not match")
+    entries, offset = {}, len(SIGNATURE)
+    for name, size, crc in json.loads(directory):
+        entries[name] = Entry(offset, size, crc)
+        offset += size
+    if offset != start:
+        raise ValueError("the members do not fill the file")
+    return entries

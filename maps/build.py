@@ -1,32 +1,38 @@
 """Builds a map pack from imagery, and recomputes one for other models."""
 
+import hashlib
 import logging
-from collections.abc import Sequence
+import secrets
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import rasterio
 
-from ..engines.errors import InputError
 from ..engines.model_folder import ModelFolder
-from .archive import Archive, publishing, require_replaceable, scratch_beside
-from .blocks import BlockReader, encode_array
-from .features import TASKS_PER_BLOCK, Networks, write_level
+from .archive import Archive
+from .area import Area
+from .blocks import COLOUR, VALID, block_boxes_m, block_member, encode_array, z_order
+from .draft import Draft, Product, drafting, require_replaceable
+from .elevation import read_terrain
+from .features import store_features
+from .fitness import believable_accuracy_m, require_fine_enough, require_in_range, warn_of_no_room
 from .imagery import Imagery, open_imagery
+from .levels import level_gsds_m
 from .manifest import (
     MANIFEST_MEMBER,
-    TERRAIN_MEMBER,
+    TERRAIN_MEMBERS,
     Manifest,
     TerrainRecord,
-    read_verified_manifest,
+    read_manifest,
 )
-from .pyramid import LEVEL_GSDS_M, MAX_UPSAMPLING, level_gsds_m, store_pyramid
-from .terrain import read_terrain
-from .workers import Progress, Workers, local_workers
+from .pyramid import Cover, plan_cover, store_pyramid
+from .workers import Progress, Workers, open_workers
 
-MAX_ACCURACY_M = 1000.0
-
-_GDAL_CACHE_BYTES = 256 << 20  # the default is a share of the machine's memory, however large
+_GDAL_CACHE_BYTES = 128 << 20  # the default is a share of the machine's memory, however large
+_QUIET_COVERAGE = 0.9
 
 _log = logging.getLogger(__name__)
 
@@ -36,102 +42,149 @@ def build_pack(
     output: Path,
     models: ModelFolder,
     *,
-    dem: Path | None = None,
+    area: Area | None = None,
+    attribution: Sequence[str] = (),
+    dem: Path | Sequence[Path] | None = None,
     accuracy_m: float = 3.0,
+    height_m: float | None = None,
     progress: Progress | None = None,
     threads: int | None = None,
+    scheduler: str | None = None,
 ) -> None:
-    """Write a pack to `output`. If anything fails, what was there before stays whole.
+    """Write a pack to `output`, resuming an unfinished build of the same inputs.
 
-    `accuracy_m` is the imagery's georeferencing error, one sigma per axis. `threads` defaults to
-    one a core.
+    If anything fails, what was there before stays whole. `imagery` and `dem` are files or folders.
+    `accuracy_m` is the imagery's georeferencing error, one sigma per axis, and `height_m` the
+    lowest planned height above ground. `threads` defaults to one a core; `scheduler` is the
+    address of a Dask cluster to use instead.
     """
-    if not 0 < accuracy_m <= MAX_ACCURACY_M:
-        raise InputError(
-            f"An accuracy of {accuracy_m:g} m is out of range. Give the imagery's georeferencing "
-            f"error in metres, above 0 and at most {MAX_ACCURACY_M:.0f}."
-        )
+    require_in_range(accuracy_m, height_m)
     require_replaceable(output)
-    with (
-        rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES),
-        closing(scratch_beside(output)) as staged,
-        local_workers(progress, threads) as workers,
-    ):
-        mosaic = open_imagery(imagery)
-        _require_fine_enough(mosaic)
-        terrain = _stage_terrain(dem, mosaic, staged) if dem else None
-        levels = store_pyramid(mosaic, staged, workers)
-        manifest = Manifest(
-            origin_lat_deg=mosaic.frame.origin_lat_deg,
-            origin_lon_deg=mosaic.frame.origin_lon_deg,
-            bounds_m=mosaic.bounds_m,
-            accuracy_m=_believable_accuracy_m(accuracy_m, mosaic),
-            sources=tuple(map(_label, imagery)),
-            source_gsd_m=mosaic.gsd_m,
-            models={},
-            terrain=terrain,
-            levels=tuple(levels),
-        )
-        _write_pack(staged, manifest, output, models, workers)
+    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
+        mosaic = open_imagery(imagery, area)
+        require_fine_enough(mosaic, height_m)
+        accuracy_m = believable_accuracy_m(accuracy_m, mosaic)
+        cover = plan_cover(mosaic)
+        warn_of_no_room(output, cover)
+        dems = [dem] if isinstance(dem, Path) else list(dem or ())
+        terrain, terrain_members = _terrain(dems, mosaic, cover) if dems else (None, {})
+        recipe = _recipe(models, *terrain_members.values(), *_ingredients(mosaic, cover))
+        with (
+            open_workers(progress, threads, scheduler) as workers,
+            drafting(output, recipe) as draft,
+        ):
+            if "terrain" not in draft:
+                draft.add("terrain", Product(terrain_members))
+            manifest = Manifest(
+                origin_lat_deg=mosaic.frame.origin_lat_deg,
+                origin_lon_deg=mosaic.frame.origin_lon_deg,
+                bounds_m=mosaic.bounds_m,
+                accuracy_m=accuracy_m,
+                sources=tuple(dict.fromkeys(_label(each.raster.path) for each in mosaic.sources)),
+                source_gsd_m=mosaic.gsd_m,
+                attribution=tuple(dict.fromkeys(map(_printable, attribution))),
+                detector=models.detector_name,
+                models=dict(models.digests),
+                terrain=terrain,
+                levels=tuple(store_pyramid(mosaic, cover, draft, workers)),
+            )
+            if area and (share := manifest.levels[0].area_km2 / area.area_km2) < _QUIET_COVERAGE:
+                _log.warning("The imagery covers only %.0f%% of the area.", 100 * share)
+            _finish(draft, manifest, models, workers)
 
 
 def upgrade_pack(
-    path: Path, models: ModelFolder, *, progress: Progress | None = None, threads: int | None = None
+    path: Path,
+    models: ModelFolder,
+    *,
+    progress: Progress | None = None,
+    threads: int | None = None,
+    scheduler: str | None = None,
 ) -> bool:
     """Recompute a pack in place from its own imagery. False if these models already made it."""
-    with closing(Archive.open(path)) as old, local_workers(progress, threads) as workers:
-        manifest = read_verified_manifest(old)
+    with closing(Archive.open(path)) as old:
+        manifest = read_manifest(old)
         if manifest.models == models.digests:
             return False
-        _write_pack(old, manifest, path, models, workers)
+        made_by = {"detector": models.detector_name, "models": dict(models.digests)}
+        with (
+            open_workers(progress, threads, scheduler) as workers,
+            drafting(path, _recipe(models, old.entries)) as draft,
+        ):
+            _copy_ground(old, manifest, draft, workers)
+            _finish(draft, manifest.model_copy(update=made_by), models, workers)
     return True
 
 
-def _write_pack(
-    source: Archive, manifest: Manifest, output: Path, models: ModelFolder, workers: Workers
-) -> None:
-    """All that a pack takes from its source is compressed imagery and terrain, copied as is."""
-    manifest = manifest.model_copy(update={"models": dict(models.digests)})
-    networks = Networks(models)
-    tasks = TASKS_PER_BLOCK * sum(len(level.blocks) for level in manifest.levels)
-    with workers.stage("Describing and indexing", tasks), publishing(output) as pack:
-        pack.write(MANIFEST_MEMBER, manifest.model_dump_json().encode())
-        if manifest.terrain:
-            pack.write(TERRAIN_MEMBER, source.read(TERRAIN_MEMBER))
-        for number, record in enumerate(manifest.levels):
-            level = BlockReader(source, number, record.blocks)
-            write_level(level, record.gsd_m, pack, networks, workers)
-        source.close()  # Windows cannot replace a file that is open
+def _finish(draft: Draft, manifest: Manifest, models: ModelFolder, workers: Workers) -> None:
+    draft.undo(MANIFEST_MEMBER)  # its accuracy and attribution are no part of the recipe
+    store_features(manifest.levels, draft, models, workers)
+    draft.add(MANIFEST_MEMBER, Product({MANIFEST_MEMBER: manifest.model_dump_json().encode()}))
 
 
-def _require_fine_enough(mosaic: Imagery) -> None:
-    for source in mosaic.sources:
-        if not level_gsds_m(source.raster.gsd_m):
-            raise InputError(
-                f"{source.raster.path} is too coarse to navigate by: {source.raster.gsd_m:.0f} m "
-                f"a pixel, where the limit is {LEVEL_GSDS_M[-1] * MAX_UPSAMPLING:.0f} m. Use "
-                "finer imagery: 1 m a pixel or better for flight at drone heights."
-            )
+def _copy_ground(old: Archive, manifest: Manifest, draft: Draft, workers: Workers) -> None:
+    """Terrain and compressed imagery, as they are and in the order of a build."""
+    names = list(TERRAIN_MEMBERS) if manifest.terrain else []
+    for number, level in enumerate(manifest.levels):
+        for key in sorted(level.blocks, key=z_order):
+            names += [block_member(number, key, part) for part in (COLOUR, VALID)]
+    with workers.stage("Copying imagery", len(names)):
+        for name in names:
+            if name not in draft:
+                draft.add(name, Product({name: old.read(name)}))
+            workers.advance(1)
 
 
-def _stage_terrain(dem: Path, mosaic: Imagery, staged: Archive) -> TerrainRecord:
-    terrain = read_terrain(dem, mosaic.frame, mosaic.bounds_m)
-    staged.write(TERRAIN_MEMBER, encode_array(terrain.samples_m))
-    return TerrainRecord(
-        source=_label(dem),
+def _terrain(
+    dems: list[Path], mosaic: Imagery, cover: Cover
+) -> tuple[TerrainRecord, dict[str, bytes]]:
+    gsd_m, whole_m = level_gsds_m(mosaic.gsd_m)[0], mosaic.bounds_m
+    boxes_m = np.clip(block_boxes_m(sorted(cover), gsd_m), whole_m[:2] * 2, whole_m[2:] * 2)
+
+    def is_mapped(east_m: float, north_m: float) -> bool:
+        if mosaic.area and not mosaic.area.touches(mosaic.frame, *(east_m, north_m) * 2):
+            return False
+        return bool(mosaic.read(east_m, north_m, 4, 4, gsd_m)[1].any())
+
+    terrain = read_terrain(dems, mosaic.frame, boxes_m, is_mapped)
+    record = TerrainRecord(
+        source=", ".join(map(_label, dems)),
         west_m=terrain.west_m,
         north_m=terrain.north_m,
         spacing_m=terrain.spacing_m,
+        median_m=terrain.median_m,
     )
+    contents = map(encode_array, (terrain.samples_m, terrain.places))
+    return record, dict(zip(TERRAIN_MEMBERS, contents, strict=True))
 
 
-def _believable_accuracy_m(claimed_m: float, mosaic: Imagery) -> float:
-    floor_m = max(source.raster.gsd_m for source in mosaic.sources) / 2
-    if claimed_m < floor_m:
-        _log.info("The map's accuracy is taken as %.2f m: half a pixel of its imagery.", floor_m)
-    return max(claimed_m, floor_m)
+def _recipe(models: ModelFolder, *ingredients: object) -> str:
+    """A digest of all that the blocks depend on, this package's code included."""
+    digest = hashlib.sha256()
+    code = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    for each in (*code, sorted(models.digests.items()), *ingredients):
+        digest.update(each if isinstance(each, bytes) else ascii(each).encode())
+    return digest.hexdigest()
+
+
+def _ingredients(mosaic: Imagery, cover: Cover) -> Iterator[object]:
+    yield mosaic.frame
+    yield [(key, None if mask is None else mask.tobytes()) for key, mask in cover.items()]
+    for source in mosaic.sources:
+        yield replace(source.bands, palette=None), source.raster.focus_px
+        for path in source.raster.files():
+            # The change time moves at every write, even one that puts the other two back.
+            try:
+                status = path.stat()
+                yield path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            except OSError:  # a VRT's source inside an archive, say: it may have changed
+                yield secrets.token_bytes()
 
 
 def _label(path: Path) -> str:
-    """A file's name, fit for JSON. Its folder is the user's own business."""
-    return path.name.encode(errors="replace").decode()
+    """A file's name. Its folder is the user's own business."""
+    return _printable(path.name)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

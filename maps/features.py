@@ -1,120 +1,146 @@
-"""Computes what the networks see in a level's stored imagery: descriptors and the index."""
+"""Computes what the networks see in the stored imagery: descriptors, embeddings and the index."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
-from itertools import product
 
 import cv2
 import numpy as np
 
 from ..engines.arrays import Floats
 from ..engines.detector import Landmarks
-from ..engines.graph import EMBEDDING_SIZE, WINDOW_CELLS
+from ..engines.errors import InputError
+from ..engines.graph import WINDOW_CELLS
 from ..engines.matcher import CELL_PX, MARGIN_PX
 from ..engines.model_folder import ModelFolder
-from .archive import Archive, scratch_beside
 from .blocks import (
     BLOCK_PX,
     COLOUR,
     DESCRIPTORS,
     VALID,
+    WINDOWS,
     BlockKey,
     BlockReader,
+    around,
     block_member,
     decode_array,
     encode_array,
     encode_descriptors,
 )
+from .draft import Draft, Product
 from .index import build_index
-from .manifest import index_members
-from .windows import centres_m, windows_in
-from .workers import Workers
+from .manifest import LevelRecord
+from .windows import encode_windows, windows_in
+from .workers import Task, Workers, step_name
 
-TASKS_PER_BLOCK = 2
+# The matcher sees a little further than the margin that the detector needs.
+_CONTEXT_PX = MARGIN_PX + 16
 
-_LANDMARKS, _EMBEDDINGS = "landmarks.npy", "embeddings.npy"
+_this_thread = threading.local()
 
 
-class Networks(threading.local):
-    """Each thread that uses one of these loads its own engine, once."""
+def store_features(
+    records: Sequence[LevelRecord], draft: Draft, models: ModelFolder, workers: Workers
+) -> None:
+    """Add to the draft all that depends on the models."""
+    levels = [BlockReader(draft.archive.read, n, each.blocks) for n, each in enumerate(records)]
+    blocks = sum(len(level.keys) for level in levels)
+    with workers.stage("Describing", blocks):
+        for level in levels:
+            describe = partial(_describing, level, models)
+            workers.run(draft, DESCRIPTORS, level.number, level.keys, describe)
+    # A second pass, because a window on a block's edge needs the neighbours to be described.
+    with workers.stage("Indexing", 2 * blocks):
+        for level in levels:
+            embed = partial(_embedding, level, draft, models)
+            workers.run(draft, WINDOWS, level.number, level.keys, embed)
+            if (step := f"index {level.number}") not in draft:
+                members = build_index(draft.archive, level.number, level.keys, workers.advance)
+                draft.add(step, Product(members))
 
+
+class _Networks:
     def __init__(self, models: ModelFolder) -> None:
+        # On a cluster this is another machine, and anywhere the files may have been replaced.
+        if not models.path.is_dir() or (
+            ModelFolder.open(models.path, models.detector_name).digests != models.digests
+        ):
+            raise InputError(
+                f"The models in {models.path} are not those that the build began with. Leave "
+                "them unchanged while it runs, and at that same path on every worker."
+            )
+        self.digests = models.digests
         self.matcher = cache(models.matcher)
         self.detector = cache(models.detector)
         self.graph = cache(models.graph)
 
 
-def write_level(
-    source: BlockReader, gsd_m: float, pack: Archive, networks: Networks, workers: Workers
-) -> None:
-    """Copy a level's compressed imagery into the pack, with descriptors and an index."""
-    number = source.number
-    with closing(scratch_beside(pack.path)) as scratch:
-        describe = partial(_describe_block, source, networks)
-        for key, (descriptors, landmarks) in workers.map(describe, source.keys):
-            for part in (COLOUR, VALID):
-                pack.write(block_member(number, key, part), source.stored(key, part))
-            pack.write(block_member(number, key, DESCRIPTORS), descriptors)
-            scratch.write(block_member(number, key, _LANDMARKS), landmarks)
-
-        # A second pass, because a window on a block's edge needs the neighbours to be described.
-        level = BlockReader(pack, number, source.keys)
-        embed = partial(_embed_block, level, BlockReader(scratch, number, source.keys), networks)
-        corners_by_block = []
-        for key, (corners_cell, embeddings) in workers.map(embed, source.keys):
-            corners_by_block.append(corners_cell)
-            scratch.write(block_member(number, key, _EMBEDDINGS), encode_array(embeddings))
-
-        def batches() -> Iterator[Floats]:
-            for key in sorted(source.keys):
-                yield decode_array(scratch.read(block_member(number, key, _EMBEDDINGS)))
-
-        centres = centres_m(np.concatenate(corners_by_block), gsd_m)
-        index_member, centres_member = index_members(number)
-        pack.write(index_member, build_index(batches, len(centres)))
-        pack.write(centres_member, encode_array(centres))
+def _networks(models: ModelFolder) -> _Networks:
+    """This thread's own engines, loaded once."""
+    held: _Networks | None = getattr(_this_thread, "networks", None)
+    if held is None or held.digests != models.digests:
+        held = _this_thread.networks = _Networks(models)
+    return held
 
 
-def _describe_block(source: BlockReader, networks: Networks, key: BlockKey) -> tuple[bytes, bytes]:
-    """Encoded descriptors, and the landmarks centred in the block, placed from its corner."""
-    side_px = BLOCK_PX + 2 * MARGIN_PX
-    top_px, left_px = (block * BLOCK_PX - MARGIN_PX for block in key)
-    bgr, valid = source.imagery(top_px, left_px, side_px, side_px)
+def _describing(level: BlockReader, models: ModelFolder, keys: list[BlockKey]) -> Task:
+    return partial(_describe_block, level.excerpt(around(keys), COLOUR, VALID), models)
+
+
+def _describe_block(level: BlockReader, models: ModelFolder, key: BlockKey) -> Product:
+    """The note holds the landmarks centred in the block, placed from its corner."""
+    networks = _networks(models)
+    side_px = BLOCK_PX + 2 * _CONTEXT_PX
+    top_px, left_px = (block * BLOCK_PX - _CONTEXT_PX for block in key)
+    bgr, valid = level.imagery(top_px, left_px, side_px, side_px)
     grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
-    inner = slice(MARGIN_PX // CELL_PX, -MARGIN_PX // CELL_PX)
+    inner = slice(_CONTEXT_PX // CELL_PX, -_CONTEXT_PX // CELL_PX)
     descriptors = networks.matcher().describe(grey, valid)[inner, inner]
 
-    found = networks.detector().detect(grey, valid)
+    inner = slice(_CONTEXT_PX - MARGIN_PX, MARGIN_PX - _CONTEXT_PX)
+    found = networks.detector().detect(grey[inner, inner], valid[inner, inner])
     table = np.column_stack([found.boxes_px, found.scores, found.classes, found.features])
     table[:, :2] -= MARGIN_PX
     owned = ((table[:, :2] >= 0) & (table[:, :2] < BLOCK_PX)).all(axis=1)
-    return encode_descriptors(descriptors), encode_array(table[owned].astype(np.float32))
+    return Product(
+        {block_member(level.number, key, DESCRIPTORS): encode_descriptors(descriptors)},
+        encode_array(table[owned].astype(np.float32)),
+    )
+
+
+def _embedding(level: BlockReader, draft: Draft, models: ModelFolder, keys: list[BlockKey]) -> Task:
+    near = level.excerpt(around(keys), VALID, DESCRIPTORS)
+    tables = {
+        key: decode_array(draft.note(step_name(DESCRIPTORS, level.number, key)))
+        for key in near.keys
+    }
+    return partial(_embed_block, near, tables, models)
 
 
 def _embed_block(
-    level: BlockReader, scratch: BlockReader, networks: Networks, key: BlockKey
-) -> tuple[Floats, Floats]:
-    """The corners, on the level's lattice, and the embeddings of the block's windows."""
-    corners_cell = windows_in(level, key)
-    if not len(corners_cell):
-        return corners_cell, np.zeros((0, EMBEDDING_SIZE), np.float32)
-    first_cell = corners_cell.min(axis=0)
-    size_cells = corners_cell.max(axis=0) + WINDOW_CELLS - first_cell
-    descriptors = level.descriptors(*first_cell, *size_cells)
-    landmarks = _landmarks_around(scratch, key, first_cell * CELL_PX)
-    return corners_cell, networks.graph().embed(descriptors, landmarks, corners_cell - first_cell)
+    level: BlockReader, tables: Mapping[BlockKey, Floats], models: ModelFolder, key: BlockKey
+) -> Product:
+    corners_cell, content = windows_in(level, key), b""
+    if len(corners_cell):
+        first_cell = corners_cell.min(axis=0)
+        size_cells = corners_cell.max(axis=0) + WINDOW_CELLS - first_cell
+        descriptors = level.descriptors(*first_cell, *size_cells)
+        landmarks = _landmarks_in(tables, key, first_cell * CELL_PX, size_cells * CELL_PX)
+        graph = _networks(models).graph()
+        embeddings = graph.embed(descriptors, landmarks, corners_cell - first_cell)
+        content = encode_windows(corners_cell, embeddings)
+    return Product({block_member(level.number, key, WINDOWS): content})
 
 
-def _landmarks_around(scratch: BlockReader, key: BlockKey, origin_px: Floats) -> Landmarks:
-    """The landmarks of a block and its neighbours, placed from a (row, column) pixel."""
-    tables = []
-    for near in product(range(key[0] - 1, key[0] + 2), range(key[1] - 1, key[1] + 2)):
-        if near in scratch.keys:
-            table = decode_array(scratch.stored(near, _LANDMARKS))
-            table[:, :2] += (np.multiply(near, BLOCK_PX) - origin_px)[::-1]
-            tables.append(table)
-    table = np.concatenate(tables)
+def _landmarks_in(
+    tables: Mapping[BlockKey, Floats], key: BlockKey, first_px: Floats, size_px: Floats
+) -> Landmarks:
+    """Those in a rectangle of (rows, columns) that is about one block, placed from its corner."""
+    parts = []
+    for near in sorted(around([key]) & tables.keys()):
+        part = tables[near].copy()
+        part[:, :2] += (np.multiply(near, BLOCK_PX) - first_px)[::-1]
+        parts.append(part[((part[:, :2] >= 0) & (part[:, :2] <= size_px[::-1])).all(axis=1)])
+    table = np.concatenate(parts)
     table = table[np.argsort(-table[:, 4], kind="stable")]
     return Landmarks(table[:, :4], table[:, 4], table[:, 5].astype(np.int64), table[:, 6:])

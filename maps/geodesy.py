@@ -11,6 +11,8 @@ from ..engines.arrays import Floats
 
 Numbers = TypeVar("Numbers", float, Floats)
 
+MAX_SPAN_M = 600_000.0  # beyond it, one flat grid no longer has a true scale
+
 _WGS84 = Geod(ellps="WGS84")
 
 
@@ -33,6 +35,11 @@ class Bounds(NamedTuple):
     @property
     def height_m(self) -> float:
         return self.north_m - self.south_m
+
+    def grown(self, by_m: float) -> "Bounds":
+        return Bounds(
+            *(edge_m - by_m for edge_m in self[:2]), *(edge_m + by_m for edge_m in self[2:])
+        )
 
     def overlaps(self, other: "Bounds") -> bool:
         return (
@@ -104,3 +111,13 @@ def distance_m(
     """The length of the geodesic. Arrays must all have one shape."""
     length_m: Numbers = _WGS84.inv(lon1_deg, lat1_deg, lon2_deg, lat2_deg)[2]
     return length_m
+
+
+def span_m(lat_deg: Floats, lon_deg: Floats) -> float:
+    """About the greatest distance between any two of some points."""
+    end = 0
+    for _ in range(2):  # the point farthest from any point is one end of the longest span
+        origin = np.full_like(lat_deg, lat_deg[end]), np.full_like(lon_deg, lon_deg[end])
+        spans_m = distance_m(*origin, lat_deg, lon_deg)
+        end = int(spans_m.argmax())
+    return float(spans_m[end])

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from ..engines.arrays import Image, Mask
+from ..engines.arrays import Floats, Image, Mask
 from ..engines.errors import InputError
-from .bands import Bands
-from .geodesy import Bounds, MapFrame, distance_m
+from .area import Area
+from .bands import Bands, require_picture
+from .files import open_each
+from .geodesy import MAX_SPAN_M, Bounds, MapFrame, span_m
 from .raster import Raster
-from .resample import Grid, resample
+from .resample import Grid, blend, resample
 
-MAX_SPAN_M = 600_000.0  # beyond it, one flat grid no longer has a true scale
 _MIN_SIDE_PX = 16
 
 
@@ -32,6 +34,7 @@ class Imagery:
     frame: MapFrame
     bounds_m: Bounds
     sources: tuple[Source, ...]  # where they overlap, the first one shows
+    area: Area | None = None  # the part that is wanted; `read` is not limited to it
 
     @property
     def gsd_m(self) -> float:
@@ -51,45 +54,62 @@ class Imagery:
             bgr[place], valid[place] = self._mosaic(piece)
         return bgr, valid
 
+    def under(self, bounds_m: Bounds) -> "Imagery":
+        """With only the files that reach into a box."""
+        west_m, south_m, east_m, north_m = self._boxes_m.T
+        across = (west_m < bounds_m.east_m) & (bounds_m.west_m < east_m)
+        near = across & (south_m < bounds_m.north_m) & (bounds_m.south_m < north_m)
+        return Imagery(self.frame, bounds_m, tuple(self.sources[i] for i in np.flatnonzero(near)))
+
+    @cached_property
+    def _boxes_m(self) -> Floats:
+        return np.reshape([source.bounds_m for source in self.sources], (-1, 4))
+
     def _mosaic(self, grid: Grid) -> tuple[Image, Mask]:
-        summed = np.zeros((grid.height_px, grid.width_px, 3), np.float32)
-        covered = np.zeros(summed.shape[:2], np.float32)
-        wanted_m = grid.bounds_m
-        for source in self.sources:
-            if not source.bounds_m.overlaps(wanted_m):
-                continue
-            layer = resample(source.raster, source.bands.read, self.frame, grid, cv2.INTER_CUBIC)
-            if layer is None:
-                continue
-            values, share = layer
-            if values.dtype == np.uint8 and not covered.any():  # one file fills the whole grid
-                return values, share > 0
-            # Shares add up along the join of two files, so the join leaves no gap.
-            share = np.minimum(share, 1 - covered)
-            summed += values * share[..., None]
-            covered += share
-            if covered.min() > 0.99:
-                break
-        valid = covered > 0.5
-        summed *= (valid / np.maximum(covered, 0.5))[..., None]
-        return np.clip(summed + 0.5, 0, 255).astype(np.uint8), valid
+        layers = (
+            resample(source.raster, source.bands.read, self.frame, grid, cv2.INTER_CUBIC)
+            for source in self.under(grid.bounds_m).sources
+        )
+        bgr, valid = blend(layers, grid, 3)
+        return bgr if bgr.dtype == np.uint8 else np.clip(bgr + 0.5, 0, 255).astype(np.uint8), valid
 
 
-def open_imagery(paths: Sequence[Path]) -> Imagery:
-    """Where files overlap the finest shows, and among equals the one named first."""
+def open_imagery(paths: Sequence[Path], area: Area | None = None) -> Imagery:
+    """From files and folders. Where files overlap the finest shows, and among equals the first.
+
+    With an area, the files may lie anywhere and be of any size.
+    """
     if not paths:
         raise InputError("No imagery was given. Name at least one georeferenced image.")
-    rasters = [_open_picture(path) for path in paths]
-    lat_deg, lon_deg = np.concatenate([raster.outline_deg for raster in rasters], axis=1)
-    _require_one_region(lat_deg, lon_deg)
-    frame = MapFrame.centred_on(lat_deg, lon_deg)
+    rasters = open_each(paths, _open_picture)
+    if area:
+        frame = area.frame
+        wanted_m = area.bounds_m(frame)
+        parts = [part for raster in rasters for part in raster.parts_in(frame, wanted_m)]
+        if not parts:
+            raise misses_area(rasters[0], area)
+        rasters = parts
+    else:
+        lat_deg, lon_deg = np.concatenate([raster.outline_deg for raster in rasters], axis=1)
+        _require_one_region(lat_deg, lon_deg)
+        frame = MapFrame.centred_on(lat_deg, lon_deg)
 
-    rasters.sort(key=lambda raster: float(f"{raster.gsd_m:.2g}"))
-    sources = tuple(
-        Source(raster, bands, Bounds.around(*frame.to_grid(*raster.outline_deg)))
-        for raster, bands in zip(rasters, _share_stretch(list(map(Bands.of, rasters))), strict=True)
+    rasters.sort(key=lambda raster: raster.rank)
+    boxes_m = np.array([raster.bounds_in(frame) for raster in rasters])
+    if area:
+        boxes_m = np.clip(boxes_m, wanted_m[:2] * 2, wanted_m[2:] * 2)
+    all_bands = _share_stretch(list(map(Bands.of, rasters)))
+    sources = tuple(map(Source, rasters, all_bands, map(Bounds._make, boxes_m.tolist())))
+    return Imagery(frame, Bounds.around(boxes_m[:, ::2], boxes_m[:, 1::2]), sources, area)
+
+
+def misses_area(raster: Raster, area: Area) -> InputError:
+    lat_deg, lon_deg = (angles[0] for angles in raster.outline_deg)
+    return InputError(
+        "No imagery lies in the area, which is around {:.4f}, {:.4f}. ".format(*area.centre)
+        + f"{raster.path} has a corner at {lat_deg:.4f}, {lon_deg:.4f}. Check the order of "
+        "latitude and longitude, or give imagery of that area."
     )
-    return Imagery(frame, Bounds.around(*frame.to_grid(lat_deg, lon_deg)), sources)
 
 
 def _open_picture(path: Path) -> Raster:
@@ -99,19 +119,15 @@ def _open_picture(path: Path) -> Raster:
             f"{path} is too small: it opens as {raster.width_px} x {raster.height_px} pixels. "
             "Export the area again as a GeoTIFF at full resolution."
         )
+    require_picture(raster)
     return raster
 
 
 def _require_one_region(lat_deg: Image, lon_deg: Image) -> None:
-    end = 0
-    for _ in range(2):  # the point farthest from any point is one end of the longest span
-        origin = np.full_like(lat_deg, lat_deg[end]), np.full_like(lon_deg, lon_deg[end])
-        spans_m = distance_m(*origin, lat_deg, lon_deg)
-        end = int(spans_m.argmax())
-    if spans_m[end] > MAX_SPAN_M:
+    if (across_m := span_m(lat_deg, lon_deg)) > MAX_SPAN_M:
         raise InputError(
-            f"The imagery spans {spans_m[end] / 1000:,.0f} km, and the limit for one map is "
-            f"{MAX_SPAN_M / 1000:.0f} km. Crop it, or leave out the files of other regions."
+            f"The imagery spans {across_m / 1000:,.0f} km, and the limit for one map is "
+            f"{MAX_SPAN_M / 1000:.0f} km. Name a smaller area, or leave out other regions' files."
         )
 
 

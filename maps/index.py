@@ -1,10 +1,11 @@
 """The FAISS index that finds the windows of a level which resemble a query."""
 
+import io
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import faiss
@@ -12,11 +13,27 @@ import numpy as np
 
 from ..engines.arrays import Floats, Ints
 from ..engines.graph import EMBEDDING_SIZE
+from .archive import Archive
+from .blocks import (
+    WINDOWS,
+    BlockKey,
+    block_boxes_m,
+    block_member,
+    decode_array,
+    encode_array,
+    gaps_m,
+    z_order,
+)
+from .windows import centres_m, count_windows, decode_windows
 
-MAX_EXACT_WINDOWS = 32_768  # about 27 km2 at 0.6 m/px
+MAX_EXACT_WINDOWS = 8192  # about 7 km2 at 0.6 m/px
 
-_PROBED_LISTS = 64
+_DIMENSIONS_A_CODE = 2
+_PROBED_LISTS = 96
 _TRAINING_PER_LIST = 40
+_LEAST_TRAINING = 8192
+_ADDED_BLOCKS = 128  # at a time
+_CACHED_BLOCKS = 128  # of embeddings, 150 kB each
 _GPU_SCRATCH_BYTES = 64 << 20
 _MAX_GPU_NEIGHBOURS = 2048
 
@@ -24,32 +41,63 @@ _log = logging.getLogger(__name__)
 _gpu_lock = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 
 
-def build_index(batches: Callable[[], Iterable[Floats]], count: int) -> bytes:
-    """Index `count` embeddings. `batches` gives all of them, in the same order at every call."""
-    index: Any
+def build_index(
+    archive: Archive, level: int, keys: Collection[BlockKey], advance: Callable[[int], None]
+) -> dict[str, bytes]:
+    """The members that index a level's stored windows. One that is searched exactly needs none."""
+    ordered = sorted(keys, key=z_order)
+    count = int(_counts(archive, level, ordered).sum())
     if count <= MAX_EXACT_WINDOWS:
-        index = faiss.IndexFlatIP(EMBEDDING_SIZE)
-    else:
-        lists = round(2 * math.sqrt(count))
-        index = faiss.index_factory(EMBEDDING_SIZE, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
-        index.cp.min_points_per_centroid = 1  # or FAISS prints advice
-        index.nprobe = _PROBED_LISTS
-        step = max(count // (lists * _TRAINING_PER_LIST), 1)
-        index.train(np.concatenate([batch[::step].copy() for batch in batches()]))
-    for batch in batches():
-        index.add(batch)
-    return bytes(faiss.serialize_index(index))
+        advance(len(ordered))
+        return {}
+    read = partial(_read_block, archive, level)
+    lists = round(math.sqrt(count))
+    # Four-bit codes are compared 32 at a time in the CPU's registers ("fast scan").
+    layout = f"IVF{lists},PQ{EMBEDDING_SIZE // _DIMENSIONS_A_CODE}x4fs"
+    index: Any = faiss.index_factory(EMBEDDING_SIZE, layout, faiss.METRIC_INNER_PRODUCT)
+    index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1  # or FAISS advises
+    step = max(count // max(lists * _TRAINING_PER_LIST, _LEAST_TRAINING), 1)
+    index.train(np.concatenate([read(key)[1][::step].copy() for key in ordered]))
+    corners = []
+    for first in range(0, len(ordered), _ADDED_BLOCKS):
+        batch = ordered[first : first + _ADDED_BLOCKS]
+        corners_cell, embeddings = _join(map(read, batch))
+        corners.append(corners_cell)
+        index.add(embeddings)
+        advance(len(batch))
+    content = io.BytesIO()
+    faiss.write_index(index, faiss.PyCallbackIOWriter(content.write))
+    index_member, corners_member = _members(level)
+    return {index_member: content.getvalue(), corners_member: encode_array(np.concatenate(corners))}
 
 
 class TileIndex:
-    """Thread-safe. FAISS trusts what it parses, so `content` must have been verified."""
+    """Thread-safe. A large level keeps only short codes in memory."""
 
-    def __init__(self, content: bytes, centres_m: Floats) -> None:
-        self.centres_m = centres_m  # (windows, 2) east, north
-        self._index: Any = faiss.deserialize_index(np.frombuffer(content, np.uint8))
-        self._on_gpu = _copy_to_gpu(self._index)
-        if isinstance(self._index, faiss.IndexIVF):
-            self._index.make_direct_map()
+    def __init__(
+        self, archive: Archive, level: int, keys: Collection[BlockKey], gsd_m: float
+    ) -> None:
+        self._archive, self._gsd_m = archive, gsd_m
+        self._keys = sorted(keys, key=z_order)
+        self._boxes_m = block_boxes_m(self._keys, gsd_m)
+        self._counts = _counts(archive, level, self._keys)
+        self._block = lru_cache(_CACHED_BLOCKS)(partial(_read_block, archive, level))
+        self._index: Any
+        self._on_gpu = None
+        index_member, corners_member = _members(level)
+        self._exact = index_member not in archive.entries
+        if self._exact:
+            corners_cell, embeddings = _join(_read_block(archive, level, key) for key in self._keys)
+            self._index = faiss.IndexFlatIP(EMBEDDING_SIZE)
+            self._index.add(embeddings)
+            self._on_gpu = _copy_to_gpu(self._index)
+        else:
+            # FAISS trusts what it parses, and sees only what has passed its checksum.
+            content = io.BytesIO(archive.read(index_member))
+            self._index = faiss.read_index(faiss.PyCallbackIOReader(content.read))
+            self._index.nprobe = _PROBED_LISTS
+            corners_cell = decode_array(archive.read(corners_member))
+        self.centres_m = centres_m(corners_cell, gsd_m)  # (windows, 2) east, north
 
     def __len__(self) -> int:
         return len(self.centres_m)
@@ -62,9 +110,10 @@ class TileIndex:
         `within` is a circle (east_m, north_m, radius_m) that the centres must lie in. Where there
         are fewer than k results, the rest score -inf.
         """
+        self._archive.require_intact()
         queries = np.ascontiguousarray(embeddings, np.float32)
         if within is not None:
-            scores, ids = self._search_among(queries, k, self._ids_within(*within))
+            scores, ids = self._search_within(queries, k, *within)
         elif self._on_gpu is not None and k <= _MAX_GPU_NEIGHBOURS:
             with _gpu_lock:
                 scores, ids = self._on_gpu.search(queries, k)
@@ -73,23 +122,45 @@ class TileIndex:
         scores[ids < 0] = -np.inf
         return scores, self.centres_m[np.maximum(ids, 0)]
 
-    def _ids_within(self, east_m: float, north_m: float, radius_m: float) -> Ints:
-        offsets_m = self.centres_m - (east_m, north_m)
-        return np.flatnonzero(np.einsum("ij,ij->i", offsets_m, offsets_m) <= radius_m**2)
-
-    def _search_among(self, queries: Floats, k: int, allowed: Ints) -> tuple[Floats, Ints]:
-        if len(allowed) == 0:
+    def _search_within(
+        self, queries: Floats, k: int, east_m: float, north_m: float, radius_m: float
+    ) -> tuple[Floats, Ints]:
+        near = gaps_m(self._boxes_m, east_m, north_m) <= radius_m
+        ids = np.flatnonzero(np.repeat(near, self._counts))
+        offsets_m = self.centres_m[ids] - (east_m, north_m)
+        inside = np.einsum("ij,ij->i", offsets_m, offsets_m) <= radius_m**2
+        allowed = ids[inside]
+        if not len(allowed) or not len(queries):
             return np.zeros((len(queries), k), np.float32), np.full((len(queries), k), -1)
-        if len(allowed) <= MAX_EXACT_WINDOWS:
-            # The few lists that an IVF search probes might hold nothing from a small circle.
-            vectors = self._index.reconstruct_batch(allowed)
+        if self._exact or len(ids) <= MAX_EXACT_WINDOWS:
+            # The lists that a search probes might hold nothing from a small circle.
+            vectors = _join(self._block(self._keys[i]) for i in np.flatnonzero(near))[1][inside]
             scores, places = faiss.knn(queries, vectors, k, faiss.METRIC_INNER_PRODUCT)
             return scores, np.where(places < 0, -1, allowed[places])
-        selector = faiss.IDSelectorBatch(allowed)
-        options = faiss.SearchParametersIVF()
-        options.sel, options.nprobe = selector, self._index.nprobe
+        chosen = np.zeros(len(self), bool)
+        chosen[allowed] = True
+        selector = faiss.IDSelectorBitmap(np.packbits(chosen, bitorder="little"))
+        options = faiss.SearchParametersIVF(sel=selector, nprobe=self._index.nprobe)
         scores, ids = self._index.search(queries, k, params=options)
         return scores, ids
+
+
+def _members(level: int) -> tuple[str, str]:
+    return f"{level}/index.faiss", f"{level}/corners.npy"
+
+
+def _counts(archive: Archive, level: int, keys: list[BlockKey]) -> Ints:
+    sizes = (archive.entries[block_member(level, key, WINDOWS)].size for key in keys)
+    return np.fromiter(map(count_windows, sizes), np.int64)
+
+
+def _read_block(archive: Archive, level: int, key: BlockKey) -> tuple[Ints, Floats]:
+    return decode_windows(archive.read(block_member(level, key, WINDOWS)))
+
+
+def _join(blocks: Iterable[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+    corners_cell, embeddings = map(np.concatenate, zip(*blocks, strict=True))
+    return corners_cell, embeddings
 
 
 def _copy_to_gpu(index: Any) -> Any:

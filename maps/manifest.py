@@ -6,13 +6,13 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..engines.errors import InputError
-from .archive import Archive, damaged
-from .blocks import COLOUR, DESCRIPTORS, VALID, block_member
+from .archive import Archive
+from .blocks import COLOUR, DESCRIPTORS, VALID, WINDOWS, block_member
 from .geodesy import Bounds
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_MEMBER = "manifest.json"
-TERRAIN_MEMBER = "terrain.npy"
+TERRAIN_MEMBERS = ("terrain/heights.npy", "terrain/tiles.npy")
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -32,6 +32,7 @@ class TerrainRecord(_Record):
     west_m: float
     north_m: float
     spacing_m: Positive
+    median_m: float
 
 
 class Manifest(_Record):
@@ -42,38 +43,32 @@ class Manifest(_Record):
     accuracy_m: Positive  # the georeferencing error, one sigma per axis
     sources: tuple[str, ...]  # file names without their folders
     source_gsd_m: Positive
+    attribution: tuple[str, ...]  # what the providers ask to have shown
+    detector: str
     models: dict[str, str]  # SHA-256 by role
     terrain: TerrainRecord | None
     levels: Annotated[tuple[LevelRecord, ...], Field(min_length=1)]  # finest first
 
     def members(self) -> set[str]:
-        names = {TERRAIN_MEMBER} if self.terrain else set()
+        names = set(TERRAIN_MEMBERS if self.terrain else ())
         for number, level in enumerate(self.levels):
-            names.update(index_members(number))
-            for part in (COLOUR, VALID, DESCRIPTORS):
+            for part in (COLOUR, VALID, DESCRIPTORS, WINDOWS):
                 names.update(block_member(number, key, part) for key in level.blocks)
         return names
 
 
-def index_members(level: int) -> tuple[str, str]:
-    """The FAISS index and the centres of its windows."""
-    return f"{level}/index.faiss", f"{level}/centres.npy"
-
-
-def read_verified_manifest(archive: Archive) -> Manifest:
-    """Check every byte of the archive, and that it holds all that its manifest lists."""
+def read_manifest(archive: Archive) -> Manifest:
+    """Also checks that the archive holds all that the manifest lists."""
     text = archive.read(MANIFEST_MEMBER)
     try:
-        # The version comes first, since another version may keep its checksum another way.
         if (version := json.loads(text)["version"]) != FORMAT_VERSION:
             raise InputError(
                 f"The map pack {archive.path} has format version {version!r}, and this Pilotage "
                 f"reads version {FORMAT_VERSION}. Update Pilotage, or rebuild the pack with it."
             )
-        archive.verify()
         manifest = Manifest.model_validate_json(text)
     except (ValueError, KeyError, TypeError) as error:
-        raise damaged(archive.path, "its manifest is not valid") from error
-    if missing := manifest.members() - archive.names():
-        raise damaged(archive.path, f"{min(missing)} is missing")
+        raise archive.condemn("its manifest is not valid") from error
+    if missing := manifest.members() - archive.entries.keys():
+        raise archive.condemn(f"{min(missing)} is missing")
     return manifest

@@ -1,7 +1,7 @@
 """Resampling of a raster onto a north-up grid in a map frame."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -102,6 +102,32 @@ def resample(
     share = warp(np.pad(valid, margin).astype(np.float32))
     summed = warp(np.pad(np.where(valid[..., None], values, 0), [*margin, (0, 0)]).astype("f4"))
     return summed / np.maximum(share, 1e-6), np.clip(share[..., 0], 0, 1)
+
+
+def blend(
+    layers: Iterable[tuple[Image, Floats] | None], grid: Grid, channels: int
+) -> tuple[Image, Mask]:
+    """Resampled layers, the first on top, as one: its values and where they are valid.
+
+    Takes no more layers than it needs.
+    """
+    shape = grid.height_px, grid.width_px
+    summed = covered = None
+    for values, share in filter(None, layers):
+        if summed is None or covered is None:
+            if share.min() == 1:
+                return values, np.ones(shape, bool)
+            summed, covered = np.zeros((*shape, channels), np.float32), np.zeros(shape, np.float32)
+        # Shares add up along the join of two files, so the join leaves no gap.
+        share = np.minimum(share, 1 - covered)
+        summed += values * share[..., None]
+        covered += share
+        if covered.min() > 0.99:
+            break
+    if summed is None or covered is None:
+        return np.zeros((*shape, channels), np.float32), np.zeros(shape, bool)
+    valid = covered > 0.5
+    return summed * (valid / np.maximum(covered, 0.5))[..., None], valid
 
 
 def _spread(length_px: int) -> Floats:

@@ -4,13 +4,14 @@ import cv2
 import numpy as np
 
 from ..engines.arrays import Floats, Ints
-from ..engines.graph import WINDOW_CELLS, WINDOW_PX
+from ..engines.graph import EMBEDDING_SIZE, WINDOW_CELLS, WINDOW_PX
 from ..engines.matcher import CELL_PX
 from .blocks import BLOCK_CELLS, BlockKey, BlockReader
 
 STRIDE_CELLS = 12
 
 _HALF_CELLS = WINDOW_CELLS // 2
+_STORED = np.dtype([("corner_cell", "<i4", 2), ("embedding", "<f2", EMBEDDING_SIZE)])
 
 
 def windows_in(level: BlockReader, key: BlockKey) -> Ints:
@@ -32,6 +33,22 @@ def windows_in(level: BlockReader, key: BlockKey) -> Ints:
 def centres_m(corners_cell: Ints, gsd_m: float) -> Floats:
     """(N, 2) east and north."""
     return np.asarray((corners_cell[:, ::-1] + _HALF_CELLS) * (CELL_PX * gsd_m, -CELL_PX * gsd_m))
+
+
+def encode_windows(corners_cell: Ints, embeddings: Floats) -> bytes:
+    table = np.empty(len(corners_cell), _STORED)
+    table["corner_cell"], table["embedding"] = corners_cell, embeddings
+    return table.tobytes()
+
+
+def decode_windows(content: bytes) -> tuple[Ints, Floats]:
+    """(N, 2) top-left cells and (N, D) embeddings."""
+    table = np.frombuffer(content, _STORED)
+    return table["corner_cell"].copy(), table["embedding"].astype(np.float32)
+
+
+def count_windows(size_bytes: int) -> int:
+    return size_bytes // _STORED.itemsize
 
 
 def _corners_along(block: int) -> Ints:

@@ -1,62 +1,133 @@
-"""Runs one task a block on all cores, in order and in bounded memory."""
+"""Runs one task a block, on all cores or on a Dask cluster, in order and in bounded memory."""
 
+import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import islice
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby, islice
 
-from .blocks import BlockKey
+from ..engines.errors import InputError
+from .blocks import BlockKey, block_member, z_order
+from .draft import Draft, Product
 
-Result = TypeVar("Result")
 Progress = Callable[[str, int, int], None]  # stage, done, total
+# A task holds all that it needs, but for input files and models, and so can be sent anywhere.
+Task = Callable[[BlockKey], Product]
+
+_MOST_BATCH_BITS = 4  # 4 x 4 blocks, which share most of the neighbours that they read
+_BATCHES_A_WORKER = 8  # at least, so that all finish at about the same time
+_MOST_AHEAD = 128  # batches, of up to 10 MB each
+_CONNECT_TIMEOUT_S = 10
+
+_log = logging.getLogger(__name__)
 
 
 class Workers:
-    def __init__(self, executor: Executor, ahead: int, progress: Progress | None) -> None:
+    def __init__(self, executor: Executor, count: int, progress: Progress | None) -> None:
         self._executor = executor
-        self._ahead = ahead  # how many results may wait to be stored
+        self._count = count
         self._progress = progress
         self._stage, self._done, self._total = "", 0, 0
 
     @contextmanager
-    def stage(self, name: str, most_tasks: int) -> Iterator[None]:
-        """Report the tasks that run inside as one stretch of progress."""
-        self._stage, self._done, self._total = name, 0, most_tasks
+    def stage(self, name: str, most_blocks: int) -> Iterator[None]:
+        """Report the work inside as one stretch of progress."""
+        self._stage, self._done, self._total = name, 0, most_blocks
         yield
-        self._report(most_tasks)
+        self.advance(most_blocks - self._done)
 
-    def map(
-        self, task: Callable[[BlockKey], Result], keys: Iterable[BlockKey]
-    ) -> Iterator[tuple[BlockKey, Result]]:
-        """In reading order, so that the pack does not depend on the number of cores."""
+    def advance(self, blocks: int) -> None:
+        self._done += blocks
+        if self._progress and blocks:
+            self._progress(self._stage, self._done, self._total)
+
+    def run(
+        self,
+        draft: Draft,
+        kind: str,
+        level: int,
+        keys: Collection[BlockKey],
+        task_for: Callable[[list[BlockKey]], Task],
+    ) -> None:
+        """Add to the draft a step for each block that lacks one.
+
+        The order is always the same, so the pack depends neither on the workers nor on a kill.
+        """
+        missing = [key for key in keys if step_name(kind, level, key) not in draft]
+        self.advance(len(keys) - len(missing))
         # Executor.map would submit everything at once, and hold every result that is ready.
-        submitted = ((key, self._executor.submit(task, key)) for key in sorted(keys))
-        waiting = deque(islice(submitted, self._ahead))
+        submitted = (
+            (batch, self._executor.submit(_run_batch, task_for(batch), batch))
+            for batch in self._batches(missing)
+        )
+        waiting = deque(islice(submitted, min(2 * self._count, _MOST_AHEAD)))
         while waiting:
-            key, future = waiting.popleft()
+            batch, future = waiting.popleft()
             waiting.extend(islice(submitted, 1))
-            yield key, future.result()
-            self._report(self._done + 1)
+            for key, product in zip(batch, future.result(), strict=True):
+                draft.add(step_name(kind, level, key), product)
+                self.advance(1)
 
-    def _report(self, done: int) -> None:
-        self._done = done
-        if self._progress:
-            self._progress(self._stage, done, self._total)
+    def _batches(self, keys: list[BlockKey]) -> Iterator[list[BlockKey]]:
+        share = len(keys) // (_BATCHES_A_WORKER * self._count)
+        bits = min(max(share.bit_length() - 1, 0), _MOST_BATCH_BITS)
+        for _, batch in groupby(sorted(keys, key=z_order), lambda key: z_order(key) >> bits):
+            yield list(batch)
+
+
+def step_name(kind: str, level: int, key: BlockKey) -> str:
+    return block_member(level, key, kind)
+
+
+def open_workers(
+    progress: Progress | None, threads: int | None = None, scheduler: str | None = None
+) -> AbstractContextManager[Workers]:
+    return _cluster(progress, scheduler) if scheduler else _threads(progress, threads)
+
+
+def _run_batch(task: Task, keys: list[BlockKey]) -> list[Product]:
+    return [task(key) for key in keys]
 
 
 @contextmanager
-def local_workers(progress: Progress | None, threads: int | None = None) -> Iterator[Workers]:
+def _threads(progress: Progress | None, threads: int | None) -> Iterator[Workers]:
     """Threads are enough: GDAL, OpenCV and the engines all work outside the interpreter's lock."""
-    count = threads or _usable_cores()
+    count = threads or usable_cores()
     executor = ThreadPoolExecutor(count, "map-build")
     try:
-        yield Workers(executor, 2 * count, progress)
+        yield Workers(executor, count, progress)
     finally:
         executor.shutdown(cancel_futures=True)
 
 
-def _usable_cores() -> int:
+@contextmanager
+def _cluster(progress: Progress | None, scheduler: str) -> Iterator[Workers]:
+    try:
+        import dask
+        import distributed
+    except ImportError as error:
+        raise InputError(
+            "--scheduler needs Dask. Install it with `pip install 'pilotage[cluster]'`."
+        ) from error
+    try:
+        client = distributed.Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` "
+            "prints, such as tcp://HOST:8786."
+        ) from error
+    # A batch carries its blocks, by design.
+    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "100MB"}):
+        count = sum(client.nthreads().values())
+        if not count:
+            raise InputError(
+                f"The Dask scheduler at {scheduler} has no workers. Start them with `dask worker`."
+            )
+        _log.info("Building on %d threads of the cluster.", count)
+        yield Workers(client.get_executor(pure=False), count, progress)
+
+
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

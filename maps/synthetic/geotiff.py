@@ -5,12 +5,14 @@ origin, so its projected coordinates are the world's own east and north.
 """
 
 import math
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import rasterio
 from rasterio.transform import Affine
+from rasterio.windows import Window
 
 from .painter import BLOCK_PX
 from .seasons import Season
@@ -28,12 +30,23 @@ def write_geotiff(
     lat_deg: float = ORIGIN_LAT_DEG,
     lon_deg: float = ORIGIN_LON_DEG,
     gsd_m: float = 0.6,
+    strip: tuple[int, int] = (0, 1),
 ) -> Path:
-    """Write RGB imagery a tile at a time, so that its size is not limited by memory."""
+    """Write RGB imagery a tile at a time, so that its size is not limited by memory.
+
+    `strip` is (i, n): only the i-th from the west of n strips that make up the square.
+    """
     profile = _profile(size_m, gsd_m, lat_deg, lon_deg)
+    half_px = profile["width"] // 2
+    left_px, right_px = (2 * half_px * (strip[0] + end) // strip[1] for end in (0, 1))
+    profile["width"] = right_px - left_px
+    profile["transform"] *= Affine.translation(left_px, 0)
     encoding = {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 92}
     with rasterio.open(path, "w", count=3, dtype="uint8", **profile, **encoding) as raster:
-        for _, window in raster.block_windows(1):
+        for rows, columns in product(
+            _spans(-half_px, raster.height), _spans(left_px - half_px, raster.width)
+        ):
+            window = Window.from_slices(rows, columns)
             west_m, north_m = raster.xy(window.row_off, window.col_off, offset="ul")
             scene = world.render(west_m, north_m, window.width, window.height, gsd_m, season)
             raster.write(scene.bgr.transpose(2, 0, 1)[::-1], window=window)
@@ -56,6 +69,12 @@ def write_elevation(
     ) as raster:
         raster.write(world.elevation_m(east_m, -east_m[:, None]).astype(np.float32), 1)
     return path
+
+
+def _spans(first_px: int, length_px: int) -> list[tuple[int, int]]:
+    """Cut where the world's own blocks meet, so that each is painted once."""
+    cuts_px = range(-first_px % BLOCK_PX or BLOCK_PX, length_px, BLOCK_PX)
+    return list(pairwise([0, *cuts_px, length_px]))
 
 
 def _profile(size_m: float, gsd_m: float, lat_deg: float, lon_deg: float) -> dict[str, Any]:

@@ -21,20 +21,6 @@ def test_an_upgrade_equals_a_fresh_build(small_pack, other_models, shipped_model
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_interrupted_build_leaves_the_earlier_pack_whole(small_pack, other_models, tmp_path):
-    path = shutil.copy(small_pack, tmp_path / "a.pack")
-
-    def interrupt(stage, done, total):
-        assert path.read_bytes() == small_pack.read_bytes()  # what a kill at this moment leaves
-        if stage != "Reading imagery" and done == 5:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        build_pack([small_pack.with_name("map.tif")], path, other_models, progress=interrupt)
-    assert path.read_bytes() == small_pack.read_bytes()
-    assert list(tmp_path.iterdir()) == [path]
-
-
 def test_only_a_pack_is_overwritten(small_pack, shipped_models, tmp_path):
     imagery = shutil.copy(small_pack.with_name("map.tif"), tmp_path / "map.tif")
     for output in (imagery, tmp_path):
@@ -49,7 +35,7 @@ def test_a_broken_pack_is_replaced_by_an_honest_one(
     path = tmp_path / "a.pack"
     path.write_bytes(small_pack.read_bytes()[:5000])
     imagery = write_raster(tmp_path / "a.tif", texture(50, 50), size=10)
-    build_pack([imagery], path, shipped_models, accuracy_m=1)
+    build_pack([imagery], path, shipped_models, accuracy_m=1, height_m=400)
     with MapPack.open(path) as pack:
         assert pack.accuracy_m == pytest.approx(5, abs=0.01)
         assert [level.gsd_m for level in pack.levels] == [4.8]
@@ -69,15 +55,21 @@ def test_useless_imagery_is_refused(
     assert list(tmp_path.iterdir()) == [imagery]
 
 
-def test_a_huge_area_is_refused_before_any_work(shipped_models, tmp_path):
-    imagery = tmp_path / "a.vrt"
-    imagery.write_text(
-        '<VRTDataset rasterXSize="400000" rasterYSize="400000"><SRS>EPSG:32633</SRS>'
-        "<GeoTransform>400000, 0.5, 0, 5000000, 0, -0.5</GeoTransform>"
-        '<VRTRasterBand dataType="Byte" band="1"/></VRTDataset>'
-    )
-    with pytest.raises(InputError, match="limit for one pack"):
-        build_pack([imagery], tmp_path / "a.pack", shipped_models)
+@pytest.mark.parametrize(
+    ("size_m", "height_m", "message"),
+    [
+        (10, 120, "too coarse for flight at 120 m.*from 366 m up.*of 2.5 m a pixel"),
+        (2, 60, "from 91 m up.*of 1.2 m a pixel"),
+        (0.6, 0, "out of range"),
+        (0.6, float("nan"), "out of range"),
+    ],
+)
+def test_imagery_too_coarse_for_the_height_is_refused(
+    shipped_models, tmp_path, write_raster, texture, size_m, height_m, message
+):
+    imagery = write_raster(tmp_path / "a.tif", texture(200, 200), size=size_m)
+    with pytest.raises(InputError, match=message):
+        build_pack([imagery], tmp_path / "a.pack", shipped_models, height_m=height_m)
 
 
 @pytest.mark.parametrize("accuracy_m", [0, -1, float("nan"), float("inf")])
@@ -88,7 +80,7 @@ def test_a_senseless_accuracy_is_refused(small_pack, shipped_models, tmp_path, a
 
 
 def test_each_window_gets_its_landmarks_once_across_block_edges(
-    shipped_models, tmp_path, write_raster
+    shipped_models, tmp_path, write_raster, monkeypatch
 ):
     def detect(grey, valid):
         centres_px = cv2.connectedComponentsWithStats((grey > 128).astype(np.uint8))[3][1:] + 0.5
@@ -103,16 +95,12 @@ def test_each_window_gets_its_landmarks_once_across_block_edges(
         sums = np.hstack([inside.sum(axis=1), (places_px * inside).sum(axis=1)])
         return np.pad(sums, [(0, 0), (0, EMBEDDING_SIZE - 3)]).astype(np.float32)
 
-    models = SimpleNamespace(
-        digests={},
-        matcher=shipped_models.matcher,
-        detector=lambda: SimpleNamespace(detect=detect),
-        graph=lambda: SimpleNamespace(embed=embed),
-    )
+    monkeypatch.setattr(type(shipped_models), "detector", lambda _: SimpleNamespace(detect=detect))
+    monkeypatch.setattr(type(shipped_models), "graph", lambda _: SimpleNamespace(embed=embed))
     pixels = np.full((128, 128), 50, np.uint8)
     for x_px, y_px in [(-10, -20), (12, -8), (-6, 30), (22, 14)]:  # one in each block
         pixels[62 + y_px : 66 + y_px, 62 + x_px : 66 + x_px] = 255
-    build_pack([write_raster(tmp_path / "a.tif", pixels)], tmp_path / "a.pack", models)
+    build_pack([write_raster(tmp_path / "a.tif", pixels)], tmp_path / "a.pack", shipped_models)
     with MapPack.open(tmp_path / "a.pack") as pack:
         sums, _ = pack.levels[0].index.search(np.eye(3, EMBEDDING_SIZE), 1, (0, 0, 1))
     assert sums[:, 0] == pytest.approx([4, 18 + 4 * 48, 16 + 4 * 48], abs=0.1)

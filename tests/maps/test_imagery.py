@@ -96,6 +96,35 @@ def test_the_finer_file_shows_where_two_overlap(tmp_path, write_raster):
     assert (bgr[25, 25, 0], bgr[75, 75, 0]) == (200, 50)
 
 
+@pytest.mark.parametrize("padding", [0, 255])
+def test_undeclared_padding_does_not_hide_the_file_below(tmp_path, write_raster, rgb, padding):
+    top = rgb.copy()
+    top[:40, :50] = top[80:82, 80:82] = padding  # the second is a shadow or a glint
+    bgr, valid = read_all(
+        write_raster(tmp_path / "a.tif", top), write_raster(tmp_path / "b.tif", rgb)
+    )
+    assert valid.all()
+    assert difference(bgr[:40, :50], rgb[:40, :50, ::-1]) < 0.5
+    assert difference(bgr[80:82, 80:82], padding) < 3
+
+
+def test_a_folder_gives_its_pictures_and_nothing_else(tmp_path, write_raster, rgb, caplog):
+    (tmp_path / "east").mkdir()
+    with pytest.raises(InputError, match="holds no raster"):
+        open_imagery([tmp_path])
+    first = write_raster(tmp_path / "west.TIF", rgb[:, :90])
+    write_raster(tmp_path / "east" / "1.tiff", rgb[:, 70:], corner=(500_042, 5e6))
+    write_raster(tmp_path / "dsm.tif", np.ones((50, 50), np.float32))
+    cv2.imwrite(str(tmp_path / "preview.jpg"), rgb)
+    (tmp_path / "._west.TIF").write_text("what macOS leaves on a memory stick")
+    assert len(open_imagery([first, tmp_path]).sources) == 2
+    assert "Left out 2 of the files" in caplog.text
+    assert difference(read_all(tmp_path)[0], rgb[..., ::-1]) < 0.5
+    (tmp_path / "broken.tif").write_bytes(first.read_bytes()[:20])
+    with pytest.raises(InputError, match=r"broken\.tif cannot be read"):
+        open_imagery([tmp_path])
+
+
 @pytest.mark.parametrize("size_m", [0.25, 0.07])
 def test_fine_detail_is_averaged_and_does_not_alias(tmp_path, write_raster, size_m):
     checks = (np.indices((600, 600)).sum(axis=0) % 2 * 200).astype(np.uint8)

@@ -3,45 +3,58 @@ import numpy as np
 import pytest
 from pilotage.engines.graph import EMBEDDING_SIZE
 from pilotage.maps import index as index_module
+from pilotage.maps.archive import Archive
+from pilotage.maps.blocks import BLOCK_CELLS, WINDOWS, block_member
+from pilotage.maps.draft import Product, drafting
 from pilotage.maps.index import TileIndex, build_index
+from pilotage.maps.windows import encode_windows
 
-COUNT = 2000
+COUNT = 1280
 EMBEDDINGS = np.random.default_rng(0).normal(size=(COUNT, EMBEDDING_SIZE)).astype(np.float32)
 EMBEDDINGS /= np.linalg.norm(EMBEDDINGS, axis=1, keepdims=True)
-CENTRES_M = np.column_stack([np.arange(COUNT) * 10.0, np.full(COUNT, 7.0)])
+# One row of windows, 10 m apart, from 3,200 m west of the origin.
+GSD_M = 0.625
+CENTRES_CELL = np.column_stack([np.zeros(COUNT, int), np.arange(COUNT) * 4 - 2560])
+EAST_M = CENTRES_CELL[:, 1] * 2.5
+KEYS = [(0, col) for col in range(-21, 20)]  # the first has no window
 
 
-def make_index():
-    batches = [EMBEDDINGS[:0], *np.array_split(EMBEDDINGS, 20)]
-    return TileIndex(build_index(lambda: batches, COUNT), CENTRES_M)
+def make_index(path):
+    with drafting(path, "recipe") as draft:
+        for key in KEYS:
+            own = CENTRES_CELL[:, 1] // BLOCK_CELLS == key[1]
+            content = encode_windows(CENTRES_CELL[own] - 12, EMBEDDINGS[own])
+            draft.add(str(key), Product({block_member(0, key, WINDOWS): content}))
+        draft.add("index", Product(build_index(draft.archive, 0, KEYS, lambda _: None)))
+    return TileIndex(Archive.open(path), 0, KEYS, GSD_M)
 
 
-@pytest.fixture(params=["exact", "inverted lists"])
-def index(request, monkeypatch):
-    if request.param != "exact":
-        monkeypatch.setattr(index_module, "MAX_EXACT_WINDOWS", 500)
-    return make_index()
+@pytest.fixture(scope="module", params=[COUNT, 300], ids=["exact", "compressed"])
+def index(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(index_module, "MAX_EXACT_WINDOWS", request.param)
+        yield make_index(tmp_path_factory.mktemp("index") / "a.pack")
 
 
 def test_a_window_finds_itself_first(index):
     scores, centres_m = index.search(EMBEDDINGS[::50], 3)
     assert len(index) == COUNT
-    assert (centres_m[:, 0] == CENTRES_M[::50]).all()
+    assert (centres_m[:, 0, 0] == EAST_M[::50]).all()
     assert scores[:, 0] == pytest.approx(1, abs=0.02)
     assert (np.diff(scores) <= 0).all()
 
 
-@pytest.mark.parametrize("radius_m", [100, 6000])
+@pytest.mark.parametrize("radius_m", [100, 3000])
 def test_results_stay_inside_the_circle(index, radius_m):
-    scores, centres_m = index.search(EMBEDDINGS[[1005, 0]], 4, (10_000, 0, radius_m))
+    scores, centres_m = index.search(EMBEDDINGS[[745, 0]], 4, (1000, 0, radius_m))
     assert np.isfinite(scores).all()
-    assert (np.abs(centres_m[..., 0] - 10_000) <= radius_m).all()
-    assert centres_m[0, 0, 0] == 10_050
+    assert (np.abs(centres_m[..., 0] - 1000) <= radius_m).all()
+    assert centres_m[0, 0, 0] == 1050
 
 
-@pytest.mark.parametrize(("radius_m", "found"), [(15, 3), (1, 0)])
-def test_missing_results_score_minus_infinity(index, radius_m, found):
-    scores, centres_m = index.search(EMBEDDINGS[:2], 5, (10_000, 0, radius_m))
+@pytest.mark.parametrize(("north_m", "radius_m", "found"), [(7, 15, 3), (7, 1, 0), (1e5, 9, 0)])
+def test_missing_results_score_minus_infinity(index, north_m, radius_m, found):
+    scores, centres_m = index.search(EMBEDDINGS[:2], 5, (0, north_m, radius_m))
     assert centres_m.shape == (2, 5, 2)
     assert np.isfinite(scores[:, :found]).all()
     assert (scores[:, found:] == -np.inf).all()
@@ -53,12 +66,13 @@ def test_no_queries_give_no_results(index, within):
     assert (scores.shape, centres_m.shape) == ((0, 5), (0, 5, 2))
 
 
-def test_a_failing_gpu_leaves_the_search_on_the_cpu(monkeypatch, caplog):
+def test_a_failing_gpu_leaves_the_search_on_the_cpu(monkeypatch, caplog, tmp_path):
     def fail():
         raise RuntimeError("out of memory")
 
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
     monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *_: fail(), raising=False)
     monkeypatch.setattr(index_module, "_gpu_resources", object)
-    assert make_index().search(EMBEDDINGS[3:4], 1)[1][0, 0, 0] == 30
+    monkeypatch.setattr(index_module, "MAX_EXACT_WINDOWS", COUNT)
+    assert make_index(tmp_path / "a.pack").search(EMBEDDINGS[3:4], 1)[1][0, 0, 0] == EAST_M[3]
     assert "out of memory" in caplog.text

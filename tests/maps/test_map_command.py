@@ -1,36 +1,28 @@
 import json
-import logging
 import shutil
 import subprocess
 import sys
 
 import pytest
-from pilotage.service.cli.main import main
-
-
-@pytest.fixture
-def pilotage(monkeypatch, capsys):
-    """Runs the command line here, and gives its status, stdout and stderr."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pilotage", *map(str, arguments)])
-        monkeypatch.setattr(logging.root, "handlers", [])
-        monkeypatch.setattr(logging.getLogger("pilotage.engines.backend"), "filters", [])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    yield run
-    logging.getLogger("pilotage").setLevel(logging.NOTSET)
 
 
 def test_build_info_and_upgrade(pilotage, small_pack, other_models, tmp_path):
     imagery = shutil.copy(small_pack.with_name("map.tif"), tmp_path / "[bold]żółw 1.tif")
     pack = tmp_path / "a.pack"
-    options = "--accuracy-m", 1.5, "--models", other_models.path
+    options = (
+        "--accuracy-m",
+        1.5,
+        "--attribution",
+        "© [b]Us",
+        "--height-m",
+        80,
+        "--models",
+        other_models.path,
+    )
     status, out, err = pilotage("map", "build", imagery, "-o", pack, *options)
     assert status == 0
     assert imagery.name in out
+    assert "© [b]Us" in out
     assert err.count("matcher.onnx runs on") == 1
     assert "Describing" in err
 
@@ -52,6 +44,10 @@ def test_build_info_and_upgrade(pilotage, small_pack, other_models, tmp_path):
         ("upgrade notes.txt", "not a map pack"),
         ("build absent.tif -o a.pack", "absent.tif: No such file"),
         ("build notes.txt -o a.pack", "cannot be read as a raster"),
+        ("build . -o a.pack", "holds no raster"),
+        ("build notes.txt", "-o site.pack"),
+        ("build -o a.pack", "No imagery"),
+        ("build notes.txt -o a.pack --detector sift", "no detector"),
         ("build notes.txt -o absent/a.pack", "folder absent does not exist"),
         ("build notes.txt -o a.pack --models .", "not a model folder"),
     ],

@@ -1,6 +1,7 @@
 import json
 import shutil
-import zipfile
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -10,10 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pilotage.engines.errors import InputError
-from pilotage.engines.matcher import MARGIN_PX, TILE_PX
-from pilotage.maps.archive import publishing
+from pilotage.engines.matcher import TILE_PX
+from pilotage.maps import pack as pack_module
+from pilotage.maps.archive import Archive
+from pilotage.maps.draft import Product, drafting
 from pilotage.maps.imagery import open_imagery
-from pilotage.maps.pack import MapPack
+from pilotage.maps.pack import DamagedPack, MapPack, PackHeader
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,7 @@ def pack(small_pack):
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
     """The message that opening some content gives. FAISS must not have seen any of it."""
-    monkeypatch.setattr(faiss, "deserialize_index", lambda _: pytest.fail("parsed unverified"))
+    monkeypatch.setattr(faiss, "IndexFlatIP", lambda _: pytest.fail("parsed unverified"))
 
     def refusal(content):
         (tmp_path / "bad.pack").write_bytes(content)
@@ -38,10 +41,10 @@ def refusal(tmp_path, monkeypatch):
 
 def repacked(source, target, changes):
     """A copy with a valid checksum and some members changed, or left out for None."""
-    with zipfile.ZipFile(source) as old, publishing(target) as new:
-        for name in old.namelist()[1:]:
-            if (content := changes.get(name, old.read(name))) is not None:
-                new.write(name, content)
+    old = Archive.open(source)
+    members = {name: changes.get(name, old.read(name)) for name in old.entries}
+    with drafting(target, "recipe") as new:
+        new.add("all", Product({name: part for name, part in members.items() if part is not None}))
     return target.read_bytes()
 
 
@@ -62,20 +65,12 @@ def test_the_imagery_lies_on_the_lattice(pack, small_pack):
     assert not bgr[~valid].any()
 
 
-def test_blocks_join_as_well_as_the_matchers_own_tiles(pack, shipped_models):
-    def describe_middle(half_px):
-        bgr, valid = pack.levels[0].imagery(-half_px, -half_px, 2 * half_px, 2 * half_px)
-        cells = shipped_models.matcher().describe(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), valid)
-        middle = slice(half_px // 4 - 10, half_px // 4 + 10)
-        return cells[middle, middle]
-
-    def worst_row(cells):
-        return np.linalg.norm(cells - seamless, axis=2).mean(axis=1).max()
-
-    seamless = describe_middle(TILE_PX // 2)
-    tiled = describe_middle(TILE_PX - MARGIN_PX)  # changes tile where the four blocks meet
-    stored = pack.levels[0].descriptors(-40, -40, 80, 80)
-    assert worst_row(stored[30:50, 30:50]) < worst_row(tiled) + 0.03
+def test_blocks_join_without_a_seam(pack, shipped_models):
+    bgr, valid = pack.levels[0].imagery(-TILE_PX // 2, -TILE_PX // 2, TILE_PX, TILE_PX)
+    seamless = shipped_models.matcher().describe(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), valid)
+    stored = pack.levels[0].descriptors(-40, -40, 80, 80)  # four blocks meet in its middle
+    errors = np.linalg.norm(stored - seamless, axis=2)[30:50, 30:50]
+    assert max(errors.mean(axis=0).max(), errors.mean(axis=1).max()) < 0.03
     assert not stored[5:20, 5:20].any()
 
 
@@ -117,15 +112,15 @@ def test_threads_read_at_once_while_the_file_is_replaced(pack, small_pack, tmp_p
 
 
 def test_other_models_are_refused(pack, shipped_models, other_models):
-    pack.require_models(shipped_models)
+    assert pack.require_models(shipped_models).digests == shipped_models.digests
     with pytest.raises(InputError, match="pilotage map upgrade"):
         pack.require_models(other_models)
 
 
 def test_a_flipped_bit_anywhere_is_caught(small_pack, refusal):
     content = small_pack.read_bytes()
-    directory = content.index(b"PK\x01\x02", len(content) - 5000)
-    headers = [*range(90), *range(directory, directory + 120), *range(-32, 0)]
+    directory = content.rindex(b'[["terrain')
+    headers = [*range(20), *range(directory, directory + 120), *range(-32, 0)]
     rng = np.random.default_rng(0)
     for place in [*headers, *rng.integers(len(content), size=40)]:
         broken = bytearray(content)
@@ -142,24 +137,72 @@ def test_another_kind_of_file_is_not_a_pack(small_pack, refusal):
     assert "not a map pack" in refusal(small_pack.with_name("map.tif").read_bytes())
 
 
-@pytest.mark.parametrize("member", ["manifest.json", "terrain.npy", "1/0_0/descriptors.int8"])
+@pytest.mark.parametrize("member", ["manifest.json", "terrain/tiles.npy", "1/0_0/descriptors.int8"])
 def test_a_missing_member_is_named(small_pack, refusal, tmp_path, member):
     assert f"{member} is missing" in refusal(repacked(small_pack, tmp_path / "a", {member: None}))
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "format version 2"), ({"levels": []}, "not valid")]
+    ("change", "message"), [({"version": 9}, "format version 9"), ({"levels": []}, "not valid")]
 )
 def test_a_strange_manifest_is_refused(pack, refusal, tmp_path, change, message):
     manifest = json.dumps(pack.manifest.model_dump() | change).encode()
     assert message in refusal(repacked(pack.path, tmp_path / "a", {"manifest.json": manifest}))
 
 
-def test_damage_after_opening_is_caught_on_reading(small_pack, tmp_path):
-    path = shutil.copy(small_pack, tmp_path / "copy.pack")
-    with MapPack.open(path) as opened, zipfile.ZipFile(path) as members, path.open("r+b") as file:
-        file.seek(members.getinfo("0/0_0/descriptors.int8").header_offset + 1000)
-        file.write(b"\x80" * 8)
-        file.flush()
-        with pytest.raises(InputError, match="damaged"):
+@pytest.mark.parametrize("found_by", ["reading", "verifying"])
+def test_a_large_pack_gives_nothing_once_damage_shows(small_pack, tmp_path, monkeypatch, found_by):
+    monkeypatch.setattr(pack_module, "VERIFIED_ON_OPENING_BYTES", 0)
+    content = bytearray(small_pack.read_bytes())
+    content[Archive.open(small_pack).entries["0/0_0/descriptors.int8"].offset + 1000] ^= 1
+    (tmp_path / "a.pack").write_bytes(content)
+    with MapPack.open(tmp_path / "a.pack") as opened:
+        level = opened.levels[0]
+        assert level.descriptors(-10, -10, 10, 10).any()
+        assert opened.damage is None
+        with pytest.raises(DamagedPack, match="0/0_0/descriptors"):
+            opened.verify() if found_by == "verifying" else level.descriptors(0, 0, 10, 10)
+        assert opened.damage
+        assert not opened.verified
+        with pytest.raises(DamagedPack):
+            level.descriptors(-10, -10, 10, 10)
+        with pytest.raises(DamagedPack):
+            level.index.search(np.zeros((1, 1)), 1)
+
+
+def test_a_pack_overwritten_in_place_is_damaged(small_pack, tmp_path):
+    path = shutil.copy(small_pack, tmp_path / "a.pack")
+    name = "0/0_0/descriptors.int8"
+    other = repacked(path, tmp_path / "b.pack", {name: Archive.open(path).read(name)[::-1]})
+    with MapPack.open(path) as opened:
+        path.write_bytes(other)
+        with pytest.raises(DamagedPack):
             opened.levels[0].descriptors(0, 0, 10, 10)
+
+
+def test_verifying_goes_in_steps_and_once(small_pack, monkeypatch):
+    monkeypatch.setattr(pack_module, "VERIFIED_ON_OPENING_BYTES", 0)
+    monkeypatch.setattr("pilotage.maps.archive._STEP_BYTES", 10_000)
+    with MapPack.open(small_pack) as opened:
+        shares = list(opened.verifying())
+        assert len(shares) > 10
+        assert shares == sorted(set(shares))
+        assert shares[-1] == 1
+        assert opened.verified
+        assert not list(opened.verifying())
+
+
+def test_a_header_says_where_a_pack_lies(pack):
+    header = PackHeader.read(pack.path)
+    assert (header.frame, header.detector) == (pack.frame, "yolov8")
+    assert header.covers(90, -90)
+    assert not header.covers(100, 0)
+    assert header.covers(100, 0, margin_m=5)
+    assert header.distance_m(-126, 136) == pytest.approx(50, abs=0.1)
+    assert not header.covers(float("nan"), 0, margin_m=1e9)
+
+
+def test_opening_a_pack_loads_nothing_that_only_building_needs():
+    script = "import sys, pilotage.maps.pack; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"dask", "rasterio", "shapely"} & set(loaded)

@@ -1,12 +1,11 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
-from pilotage.maps.archive import scratch_beside
 from pilotage.maps.blocks import BlockReader
+from pilotage.maps.draft import drafting
 from pilotage.maps.imagery import open_imagery
-from pilotage.maps.pyramid import level_gsds_m, store_pyramid
-from pilotage.maps.workers import local_workers
+from pilotage.maps.levels import level_gsds_m
+from pilotage.maps.pyramid import plan_cover, store_pyramid
+from pilotage.maps.workers import open_workers
 from pyproj import Geod, Transformer
 from rasterio.transform import Affine
 
@@ -49,11 +48,13 @@ def test_a_mark_lands_within_a_tenth_of_a_pixel_at_every_level(
     bearing_deg, _, range_m = Geod(ellps="WGS84").inv(*origin, lon_deg, lat_deg)
     mark_m = range_m * np.array([np.sin(np.radians(bearing_deg)), np.cos(np.radians(bearing_deg))])
 
-    with closing(scratch_beside(tmp_path / "pack")) as archive, local_workers(None, 1) as workers:
-        records = store_pyramid(imagery, archive, workers)
+    with drafting(tmp_path / "pack", "recipe") as draft, open_workers(None, 1) as workers:
+        records = store_pyramid(imagery, plan_cover(imagery), draft, workers)
         assert len(records) >= 2
         for number, record in enumerate(records):
-            bgr, _ = BlockReader(archive, number, record.blocks).imagery(-100, -100, 200, 200)
+            bgr, _ = BlockReader(draft.archive.read, number, record.blocks).imagery(
+                -100, -100, 200, 200
+            )
             weights = np.maximum(bgr[..., 1] - 40.0, 0)
             row, col = (np.indices(weights.shape) * weights).sum((1, 2)) / weights.sum() - 99.5
             assert np.hypot(*(np.array([col, -row]) - mark_m / record.gsd_m)) < 0.1

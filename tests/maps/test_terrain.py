@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from pilotage.engines.errors import InputError
+from pilotage.maps.elevation import read_terrain
 from pilotage.maps.geodesy import MapFrame
-from pilotage.maps.terrain import Terrain, read_terrain
+from pilotage.maps.terrain import Terrain
 
 FRAME = MapFrame(46.0, 8.0)
 BOUNDS_M = (-200, -200, 200, 200)
@@ -77,3 +78,35 @@ def test_pictures_are_refused(read, texture):
     for picture in (texture(100, 100), texture(100, 100)[..., 0].astype(np.uint16) * 30):
         with pytest.raises(InputError, match="looks like a picture"):
             read(picture)
+
+
+def test_a_folder_of_tiles_joins_and_the_finest_counts(tmp_path, write_raster, texture):
+    options = {"crs": FRAME.crs.to_wkt(), "size": 10}
+    write_raster(tmp_path / "east.tif", FLAT + 2, corner=(0, 500), **options)
+    write_raster(tmp_path / "west.tif", FLAT, corner=(-1000, 500), **options)
+    write_raster(tmp_path / "survey.tif", FLAT + 9, corner=(100, 200), **options | {"size": 1})
+    write_raster(tmp_path / "photo.tif", texture(100, 100), corner=(-500, 500), **options)
+    terrain = read_terrain(tmp_path, FRAME, BOUNDS_M)
+    heights_m = terrain.heights_m([-100, 0, 100, 150], [0, 0, 0, 150])
+    assert heights_m == pytest.approx([1000, 1001, 1002, 1009], abs=0.3)
+
+
+def test_a_corridor_keeps_fine_terrain_at_the_cost_of_its_own_area(tmp_path, write_raster):
+    along_m = np.arange(-30_000, 30_000, 30.0) + 15
+    heights_m = (500 + 20 * np.sin(along_m / 100) - along_m[:, None] / 100).astype(np.float32)
+    heights_m[np.abs(along_m + along_m[:, None]) > 1500] = np.nan  # all but the diagonal
+    options = {"crs": FRAME.crs.to_wkt(), "corner": (-30_000, 30_000), "size": 30}
+    dem = write_raster(tmp_path / "dem.tif", heights_m, **options)
+    route_m = np.arange(-29_000, 29_000, 300.0)
+    terrain = read_terrain(dem, FRAME, route_m[:, None] + (-200, -200, 200, 200))
+    expected_m = 500 + 20 * np.sin(route_m / 100) + route_m / 100
+    assert terrain.heights_m(route_m, route_m) == pytest.approx(expected_m, abs=0.5)
+    assert terrain.samples_m.size < 0.05 * (60_000 / terrain.spacing_m) ** 2
+    assert terrain.heights_m(-20e3, 20e3) == pytest.approx(500, abs=50)  # the nearest edge
+
+
+def test_holes_count_only_where_there_is_imagery(tmp_path, write_raster, caplog):
+    dem = write_raster(tmp_path / "a.tif", FLAT, crs=FRAME.crs.to_wkt(), corner=(90, 500), size=10)
+    terrain = read_terrain(dem, FRAME, BOUNDS_M, lambda east_m, north_m: east_m > 100)
+    assert terrain.range_m == pytest.approx((1000, 1000))
+    assert not caplog.text
