@@ -58,6 +58,7 @@ class SimulatedAutopilot:
         self.switches: list[tuple[float, int]] = []  # when, and to which set, it was commanded
         self.companions: set[tuple[int, int]] = set()  # system and component, by their heartbeats
         self.lacks: set[str] = set()  # messages that this build leaves out
+        self.failsafe_pulse_us: int | None = None  # the switch's preset, while the radio is lost
         self._firmware = firmware
         self._readings = readings
         self._system_id = system_id
@@ -162,8 +163,12 @@ class SimulatedAutopilot:
             return []
         if name == "RC_CHANNELS":
             pulses_us = [1500] * 18
-            pulses_us[_SWITCH_CHANNEL - 1] = _SWITCH_US[self._switch]
+            pulses_us[_SWITCH_CHANNEL - 1] = self.failsafe_pulse_us or _SWITCH_US[self._switch]
             return [mavlink.MAVLink_rc_channels_message(boot_ms, 16, *pulses_us, 255)]
+        if name == "SYS_STATUS":
+            radio = mavlink.MAV_SYS_STATUS_SENSOR_RC_RECEIVER
+            healthy = 0 if self.failsafe_pulse_us else radio
+            return [mavlink.MAVLink_sys_status_message(radio, radio, healthy, *[0] * 10)]
         if name == "AUTOPILOT_VERSION":
             number, hashes = int.from_bytes([*self.version, 255], "big"), [[0] * 8] * 3
             return [mavlink.MAVLink_autopilot_version_message(0, number, 0, 0, 0, *hashes, 0, 0, 0)]

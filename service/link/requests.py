@@ -22,7 +22,7 @@ def streams_hz(firmware: Firmware, *, gimbal: bool, failover: bool) -> dict[str,
     if gimbal:
         rates_hz["GIMBAL_DEVICE_ATTITUDE_STATUS"] = 25
     if failover:
-        rates_hz["RC_CHANNELS"] = 10
+        rates_hz |= {"RC_CHANNELS": 10, "SYS_STATUS": 10}
     return rates_hz
 
 

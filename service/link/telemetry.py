@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from ...engines.arrays import Floats
 from ..config import MountSettings
@@ -22,6 +23,15 @@ _SCALE_HEIGHT_M = 8200.0  # of the atmosphere, within 10 % wherever drones fly
 # A gimbal's x is its optical axis, and its z the bottom of the image.
 _GIMBAL_FROM_CAMERA = ned_from_camera(0.0, math.pi / 2, 0.0)
 _GIMBAL_AT_LIMIT = 0b111  # the only failure flags that leave its angles true
+_GIMBAL_LEVELLED = mavlink.GIMBAL_DEVICE_FLAGS_ROLL_LOCK | mavlink.GIMBAL_DEVICE_FLAGS_PITCH_LOCK
+
+
+class _GimbalFrame(Enum):
+    """What a gimbal's angles count from."""
+
+    NORTH = auto()  # and the horizon
+    HEADING = auto()  # and the horizon
+    BODY = auto()
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,7 @@ class Telemetry:
         self._attitude = Rotations(max_gap_s=0.15, hold_s=0.02)
         self._gimbal = Rotations(max_gap_s=0.5, hold_s=0.2)
         self._gimbal_id: tuple[int, int] | None = None
-        self._gimbal_from_north = False
+        self._gimbal_frame = _GimbalFrame.HEADING
         self._altitude = Series(max_gap_s=1.0, hold_s=0.3)  # above the sea, above home
         self._pressure = Series(max_gap_s=0.5, hold_s=0.0)
         self._range = Series(max_gap_s=0.3, hold_s=0.2)
@@ -114,7 +124,9 @@ class Telemetry:
             case "DISTANCE_SENSOR":
                 self._handle_range(message)
             case "GIMBAL_DEVICE_ATTITUDE_STATUS":
-                self._handle_gimbal(message, message.time_boot_ms / 1000)
+                # Against the standard, PX4's own driver gives servo angles unless it levels them.
+                servos = self._firmware is Firmware.PX4 and not message.flags & _GIMBAL_LEVELLED
+                self._handle_gimbal(message, message.time_boot_ms / 1000, servos=servos)
             case "GPS_RAW_INT":
                 self._receiver.handle(message, self.clock.boot_s(now_s) or self._newest_boot_s)
             case "GPS_GLOBAL_ORIGIN" if message.latitude or message.longitude:
@@ -209,7 +221,7 @@ class Telemetry:
         ):
             self._range.add(boot_s, [message.current_distance / 100 * cosine])
 
-    def _handle_gimbal(self, message: Message, boot_s: float) -> None:
+    def _handle_gimbal(self, message: Message, boot_s: float, *, servos: bool = False) -> None:
         flags = message.flags
         from_north = bool(
             flags & mavlink.GIMBAL_DEVICE_FLAGS_YAW_IN_EARTH_FRAME
@@ -218,13 +230,15 @@ class Telemetry:
                 and not flags & mavlink.GIMBAL_DEVICE_FLAGS_YAW_IN_VEHICLE_FRAME
             )
         )
+        frame = _GimbalFrame.BODY if servos else _GimbalFrame.HEADING
+        frame = _GimbalFrame.NORTH if from_north else frame
         sender = message.get_srcComponent(), message.gimbal_device_id
         self._gimbal_id = self._gimbal_id or sender
         if sender != self._gimbal_id or message.failure_flags & ~_GIMBAL_AT_LIMIT:
             return
-        if from_north != self._gimbal_from_north:  # samples in two frames must not be blended
+        if frame is not self._gimbal_frame:  # samples in two frames must not be blended
             self._gimbal.clear()
-            self._gimbal_from_north = from_north
+            self._gimbal_frame = frame
         self._gimbal.add(boot_s, message.q)
 
     def _camera(self, boot_s: float) -> Attitude | None:
@@ -236,11 +250,11 @@ class Telemetry:
             gimbal = self._gimbal.at(boot_s)
             if gimbal is None:
                 return None
-            # Its roll and pitch are already from the horizon, so only the heading is added.
-            heading_deg = 0.0 if self._gimbal_from_north else angles_deg(ned_from_mount)[2]
-            heading_rad = math.radians(heading_deg)
-            ned_from_gimbal = ned_from_camera(0.0, 0.0, heading_rad) @ matrix_of(gimbal)
-            ned_from_mount = ned_from_gimbal @ _GIMBAL_FROM_CAMERA
+            if self._gimbal_frame is not _GimbalFrame.BODY:
+                from_north = self._gimbal_frame is _GimbalFrame.NORTH
+                heading_deg = 0.0 if from_north else angles_deg(ned_from_mount)[2]
+                ned_from_mount = ned_from_camera(0.0, 0.0, math.radians(heading_deg))
+            ned_from_mount = ned_from_mount @ matrix_of(gimbal) @ _GIMBAL_FROM_CAMERA
         return Attitude(*angles_deg(ned_from_mount @ self._mount_from_camera))
 
     def _height(self, boot_s: float) -> Height | None:

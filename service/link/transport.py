@@ -14,6 +14,7 @@ from .address import Address
 _READ_BYTES = 65536
 _CONNECT_S = 1.0
 _SERIAL_WRITE_S = 0.05
+_OWN_PORTS = range(20_000, 30_000)  # below those that Linux hands out
 
 
 class Transport(Protocol):
@@ -83,6 +84,11 @@ class UdpPort(_Socket):
         address = socket.gethostbyname(host), port
         super().__init__(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
         self._peer = self._sender = None if listen else address
+        if not listen:
+            # PX4 answers the first port that it hears until it reboots, and ArduPilot for 3 s. So
+            # each reopening, and each restart, must speak from the same one if it is free.
+            with suppress(OSError):
+                self._socket.bind(("", _OWN_PORTS[(port + 1) % len(_OWN_PORTS)]))
         try:
             self._socket.bind(address) if listen else self._socket.connect(address)
         except OSError:

@@ -65,6 +65,14 @@ def test_a_silent_receiver_whose_fix_is_repeated_counts_as_lost():
     assert sets(rig) == [2]
 
 
+def test_a_receivers_failsafe_pulses_are_not_the_pilots_choice():
+    rig = flying()
+    rig.autopilot.failsafe_pulse_us = 1500
+    assert sets(rig.run(1, agreeing).set(gnss=None).run(1, fix)) == [2]
+    state = rig.session.state(rig.now_s)
+    assert (state.source, state.feeding, state.reception) == ("vision", True, "lost")
+
+
 def test_no_news_of_gnss_is_not_its_loss():
     rig = flying()
     rig.autopilot.lacks.add("GPS_RAW_INT")
@@ -137,7 +145,7 @@ def test_a_set_that_the_pilot_chose_is_left_alone(chosen, announced):
     assert sets(rig.set(gnss=GNSS).run(5, agreeing)) == []
     assert "failover yields to the pilot" in rig.texts
     rig.autopilot.move_switch(1, announced=announced)
-    assert sets(rig.run(0.5, agreeing).set(gnss=None).run(1, fix)) == [2]
+    assert sets(rig.run(0.7, agreeing).set(gnss=None).run(1, fix)) == [2]
 
 
 @pytest.mark.parametrize("announced", [True, False])

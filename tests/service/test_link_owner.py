@@ -74,6 +74,18 @@ def test_udp_out():
         feed_through(link, port)
 
 
+def test_udp_out_speaks_from_the_same_port_again_since_px4_answers_only_the_first():
+    def own_port():
+        with closing(UdpPort("127.0.0.1", autopilot.port, listen=False)) as ours:
+            return ours.port
+
+    with closing(UdpPort("127.0.0.1", 0, listen=True)) as autopilot:
+        first = own_port()
+        assert own_port() == first
+        with closing(UdpPort("127.0.0.1", autopilot.port, listen=False)):
+            assert own_port() != first
+
+
 def test_udp_in_waits_for_a_busy_port():
     with closing(UdpPort("127.0.0.1", 0, listen=True)) as taken:
         number = taken.port

@@ -33,8 +33,8 @@ def synchronise(telemetry, now_s, boot_s):
     telemetry.handle(mavlink.MAVLink_timesync_message(round(boot_s * 1e9), request.ts1), now_s)
 
 
-def sensors(*messages, has_terrain=False, later_s=0.0, **mount):
-    telemetry = Telemetry(Firmware.ARDUPILOT, MountSettings(**mount), has_terrain=has_terrain)
+def sensors(*messages, has_terrain=False, later_s=0.0, firmware=Firmware.ARDUPILOT, **mount):
+    telemetry = Telemetry(firmware, MountSettings(**mount), has_terrain=has_terrain)
     synchronise(telemetry, NOW_S, BOOT_MS / 1000)
     wire = Wire(1, 1)
     for message in wire.decode(b"".join(map(wire.encode, messages))):
@@ -97,6 +97,12 @@ def test_a_gimbal_ignores_the_bodys_tilt_and_must_be_heard():
     assert angles(sensors(body, gimbal(32), type="gimbal").attitude) == (0, 30, 0)
     assert sensors(body, type="gimbal").attitude is None
     assert sensors(body, gimbal(32, failure=8), type="gimbal").attitude is None
+
+
+@pytest.mark.parametrize(("flags", "pitch_deg"), [(32, 40), (32 | 4 | 8, 30)])
+def test_px4s_servo_gimbal_tilts_with_the_body_unless_it_is_levelled(flags, pitch_deg):
+    found = sensors(attitude(turn("y", 10)), gimbal(flags), firmware=Firmware.PX4, type="gimbal")
+    assert angles(found.attitude) == (0, pitch_deg, 0)
 
 
 def rangefinder(centimetres=11547, orientation=25, signal=0):
