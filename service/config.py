@@ -1,7 +1,7 @@
 """The settings of `pilotage run`. `config_file.py` reads them from TOML."""
 
 import ipaddress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
@@ -18,8 +18,12 @@ Mode = Literal["shadow", "feed", "failover"]
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context["folder"] if info.context else Path()
+    written = PureWindowsPath(path)
+    # In double quotes, TOML has already turned the \t of maps\town.pack into a tab.
+    if written.drive.endswith(":") or any(character < " " for character in str(path)):
+        raise ValueError("That is a Windows path. Write it as it is on this machine, with /")
     try:
-        return folder / path.expanduser()
+        return folder / Path(written.as_posix()).expanduser()
     except RuntimeError as error:
         raise ValueError("That home folder is unknown. Write the path in full") from error
 

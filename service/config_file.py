@@ -1,6 +1,7 @@
 """Reads the TOML configuration, and turns a mistake in it into one message."""
 
 import difflib
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,13 +13,22 @@ from pydantic_core import ErrorDetails
 
 from ..engines.errors import InputError
 from .config import FORMAT_VERSION, Config
+from .flightlog.files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-_MAX_BYTES = 1 << 20
+_MAX_MB = 1
+# What a line that is not TOML looks like, and its cure. The first that fits is given.
+_SLIPS = {
+    r"^[^=\[]*$": "Start a title or a remark with #, and write a setting as key = value.",
+    r"\\": "Write a path with / in place of \\.",
+    r"=\s*[-+]?\d+,\d": "Write a decimal point, not a comma.",
+    r"=\s*(?i:true|false)\b": "Write true and false in lower case.",
+    r";": "Put one setting on a line, with no semicolon, and start a remark with #.",
+}
 _IF_MISSING = {
     "version": f"Put version = {FORMAT_VERSION} on the first line.",
     "mode": 'Above the first section, put mode = "shadow" to publish no position, '
@@ -27,21 +37,11 @@ _IF_MISSING = {
 
 
 def read_config(path: Path) -> Config:
+    text = read_text(path, _MAX_MB, "Give --config the TOML file.")
     try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise InputError(f"{path} is over 1 MB, so it is no configuration. Name the TOML file.")
-        document = tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. "
-            'Write key = value, with text in straight quotes, as in mode = "shadow".'
-        ) from error
+        raise InputError(f"{path} is not valid TOML: {error}. {_cure(text, error)}") from error
 
     version = document.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -54,6 +54,13 @@ def read_config(path: Path) -> Config:
         # A mistyped key also makes the right one missing, and is the more useful half.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(f"{path}: {_explain(first)}") from error
+
+
+def _cure(text: str, error: Exception) -> str:
+    number = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1 if number else -1].partition("#")[0]
+    usual = 'Write key = value, with text in straight quotes, as in mode = "shadow".'
+    return next((cure for slip, cure in _SLIPS.items() if re.search(slip, line)), usual)
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -45,6 +45,6 @@ class MapGuard:
         if pack.verified:
             return
         for self.checked_share in pack.verifying():
-            if stop.wait(_REST_S):
+            if stop.wait(_REST_S) or pack is not self._current():
                 return
         log.info("Checked all of %s", pack.path)

@@ -39,7 +39,8 @@ def watch(pipeline: Pipeline, stop: threading.Event) -> None:
         if stuck_reviews >= _FATAL_REVIEWS:
             raise StuckError(f"Exiting to be restarted, because {stuck} is stuck")
         state, detail = (f"Waiting for {stuck}, which is stuck", "") if stuck else pipeline.state()
-        notify(f"STATUS={state}{detail}", *([] if stuck else ["WATCHDOG=1"]))
+        # READY is repeated, because any one datagram can be dropped during a busy boot.
+        notify(f"STATUS={state}{detail}", *([] if stuck else ["WATCHDOG=1", "READY=1"]))
 
         lasted, before = lasted + 1 if state == before else 1, state
         if lasted >= _STEADY_REVIEWS and state != said:

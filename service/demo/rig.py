@@ -57,7 +57,7 @@ def build_site(folder: Path, camera: Camera, rate_hz: float) -> None:
 def write_config(path: Path, settings: Mapping[str, object]) -> Path:
     """Beside the site. The keys are dotted, as in `link.address`."""
     usual = {"version": 1, "map": "site.pack", "camera.calibration": "camera.json"}
-    everything = {**usual, "camera.source": FRAMES_FILE, **settings}
+    everything = {**usual, "camera.source": FRAMES_FILE, "status.port": 0, **settings}
     path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in everything.items()))
     return path
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ...engines.arrays import Floats, Image
+from ...engines.arrays import Floats, Image, Mask
 from ...engines.graph import WINDOW_PX
 from ...maps.geodesy import Bounds
 from ..localization.explanation import Explanation
@@ -49,34 +49,18 @@ def draw_panels(explanation: Explanation) -> list[Panel]:
     view[~valid] = INK
     count = len(explanation.landmarks)
     found = {0: "no landmarks", 1: "1 landmark"}.get(count, f"{count} landmarks and their graph")
-    panels = [Panel(_detections(view, explanation, zoom), f"The frame, levelled: {found}")]
+    panels = [Panel(_detections(view, explanation, zoom), f"The frame: {found}")]
     if explanation.candidates:
         panels.append(_candidates(explanation))
     if explanation.map_bgr is None:
         return panels
 
     ground = zoom.picture(explanation.map_bgr)
-    squares = np.arange(PANEL_PX) * _SQUARES // PANEL_PX
-    chosen = valid & ((squares[:, None] + squares) % 2 == 0)
-    overlay = np.where(chosen[..., None], view, ground)
-    for point_px, agrees in zip(
-        zoom.points(explanation.patches_px), explanation.agreeing, strict=True
-    ):
-        dot(overlay, point_px, INK, 11 if agrees else 7)  # the size tells too, not colour alone
-        dot(overlay, point_px, _AGREES if agrees else _DIFFERS, 8 if agrees else 4)
+    overlay = _overlay(view, valid, ground, explanation, zoom)
     for outline in cv2.findContours(valid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-        cv2.polylines(ground, [cv2.approxPolyDP(outline, 3, True)], True, WHITE, 1, cv2.LINE_AA)
-    agreeing = f"{np.count_nonzero(explanation.agreeing)} of {len(explanation.agreeing)}"
-    return [
-        *panels,
-        Panel(ground, f"The map there, {PANEL_PX / zoom.scale * explanation.gsd_m:.0f} m across"),
-        Panel(
-            overlay,
-            f"Overlaid: {agreeing} patches agree"
-            if explanation.agreeing.any()
-            else "Overlaid, unproved",
-        ),
-    ]
+        cv2.polylines(ground, [cv2.approxPolyDP(outline, 3, True)], True, WHITE, 2, cv2.LINE_AA)
+    across_m = PANEL_PX / zoom.scale * explanation.gsd_m
+    return [*panels, Panel(ground, f"The map there, {across_m:.0f} m across"), overlay]
 
 
 class _Zoom:
@@ -114,8 +98,8 @@ def _detections(view: Image, explanation: Explanation, zoom: _Zoom) -> Image:
     for pair in _edges(centres_px):
         line(picture, zoom.points(centres_px[list(pair)]), _EDGE, 1)
     for centre_px, size_px in zip(centres_px, sizes_px, strict=True):
-        line(picture, zoom.points(centre_px + size_px * _CORNERS), _BOX, 1)
-        dot(picture, zoom.points(centre_px), WHITE, 4)
+        line(picture, zoom.points(centre_px + size_px * _CORNERS), _BOX, 2)
+        dot(picture, zoom.points(centre_px), WHITE, 6)
     return picture
 
 
@@ -159,3 +143,18 @@ def _edges(centres_px: Floats) -> set[tuple[int, ...]]:
         for other in others
         if np.abs(offsets_px[one, other]).max() < WINDOW_PX
     }
+
+
+def _overlay(
+    view: Image, valid: Mask, ground: Image, explanation: Explanation, zoom: _Zoom
+) -> Panel:
+    """As a chequerboard, where a wrong place shows as roads that break at each square's edge."""
+    squares = np.arange(PANEL_PX) * _SQUARES // PANEL_PX
+    chosen = valid & ((squares[:, None] + squares) % 2 == 0)
+    picture, agreeing = np.where(chosen[..., None], view, ground), explanation.agreeing
+    if not agreeing.any():
+        return Panel(picture, "Overlaid, but not proved")
+    for point_px, agrees in zip(zoom.points(explanation.patches_px), agreeing, strict=True):
+        dot(picture, point_px, INK, 11 if agrees else 8)  # the size tells too, not colour alone
+        dot(picture, point_px, _AGREES if agrees else _DIFFERS, 8 if agrees else 5)
+    return Panel(picture, f"Overlaid: {agreeing.sum()} of {len(agreeing)} patches agree")

@@ -21,11 +21,11 @@ ADVICE = {
     ),
     Reason.NO_ATTITUDE: Advice(
         "The camera's roll and pitch are missing or stale.",
-        "On the aircraft, run pilotage doctor. For a recording, supply the angles.",
+        "On the aircraft, run `pilotage doctor`. For a recording, supply the angles.",
     ),
     Reason.NO_HEIGHT: Advice(
         "No usable height has been given yet.",
-        "On the aircraft, run pilotage doctor. For a recording, supply the height above the "
+        "On the aircraft, run `pilotage doctor`. For a recording, supply the height above the "
         "ground. A height above the sea needs a map built with an elevation model.",
     ),
     Reason.TOO_OBLIQUE: Advice(
@@ -43,7 +43,7 @@ ADVICE = {
     ),
     Reason.NO_LANDMARKS: Advice(
         "Nothing was detected, and only the graph may propose places.",
-        "Set the proposer to auto, which also searches without landmarks.",
+        "Set the proposer to `auto`, which also searches without landmarks.",
     ),
     Reason.OFF_MAP: Advice(
         "The track has left the map.",
@@ -56,7 +56,7 @@ ADVICE = {
     ),
     Reason.AMBIGUOUS: Advice(
         "Another place fits nearly as well, as along a road or in an orchard.",
-        "Fly on, or climb to see more ground. pilotage map check finds such ground beforehand.",
+        "Fly on, or climb to see more ground. `pilotage map check` finds such ground beforehand.",
     ),
     Reason.OFF_TRACK: Advice(
         "The map and the track disagree, so neither is taken as a fix.",
@@ -65,10 +65,10 @@ ADVICE = {
     ),
     Reason.UNCERTAIN: Advice(
         "The place was proved, but its sigma is past the limit.",
-        "Calibrate the mount, or raise max_sigma_m if the autopilot can use a looser position.",
+        "Calibrate the mount, or raise `max_sigma_m` if the autopilot can use a looser position.",
     ),
     Reason.SEARCHING: Advice(
         "A search of the map is under way.",
-        "Wait. If it lasts, give a prior, or check the processor's load with pilotage bench.",
+        "Wait. If it lasts, give a prior, or check the processor's load with `pilotage bench`.",
     ),
 }

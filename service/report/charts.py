@@ -64,12 +64,12 @@ class Timeline:
         numbers = np.arange(step, self._span + 1, step)
         return [(100 * (number - 0.5) / self._span, f"{number:,.0f}") for number in numbers]
 
-    def strip(self, chosen: Mask) -> str:
-        """An area whose height is the share of frames that are chosen."""
+    def strip(self, chosen: Mask, *, in_full: bool = False) -> str:
+        """An area as high as the share of frames that are chosen, or `in_full` if any is."""
         counts = np.diff(self.starts, append=len(chosen))
         shares = np.add.reduceat(chosen.astype(int), self.starts) / counts
         shares = np.where(shares % 1, np.clip(shares, _LEAST_SHARE, 1 - _LEAST_SHARE), shares)
-        y = np.rint(_HEIGHT * (1 - shares))
+        y = np.rint(_HEIGHT * (1 - (np.ceil(shares) if in_full else shares)))
         changes = np.flatnonzero(np.diff(y, prepend=-1))
         steps = "".join(f"H{self.x[index]:.1f}V{y[index]:.0f}" for index in changes)
         return f"M0 {_HEIGHT}{steps}H{_WIDTH}V{_HEIGHT}z"

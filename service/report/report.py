@@ -102,7 +102,7 @@ class Report:
 
 
 def _biases(columns: Columns) -> list[tuple[str, str, float, Floats]]:
-    """Name, unit, the last value and all values."""
+    """Name, unit, the median and all values."""
     series = (
         ("Compass", "°", columns.compass_deg),
         ("Height", " %", 100 * (columns.height_scale - 1)),
@@ -110,7 +110,7 @@ def _biases(columns: Columns) -> list[tuple[str, str, float, Floats]]:
         ("Mount pitch", "°", columns.mount_pitch_deg),
     )
     return [
-        (name, unit, values[np.isfinite(values)][-1], values)
+        (name, unit, float(np.nanmedian(values)), values)
         for name, unit, values in series
         if np.isfinite(values).any()
     ]

@@ -31,8 +31,7 @@ def state_of(snapshot: Snapshot) -> str:
 
 def health(snapshot: Snapshot) -> dict[str, Any]:
     estimate, state = snapshot.estimate, state_of(snapshot)
-    # A stuck localizer's last position is no longer the aircraft's.
-    place = None if snapshot.stuck else estimate.place
+    place = snapshot.place
     reason = None if state == "tracking" else estimate.reason
     velocity = estimate.velocity
     return {
@@ -68,7 +67,7 @@ def metrics(snapshot: Snapshot) -> str:
     gauges: dict[tuple[str, str], Mapping[str, float | None]] = {
         ("healthy", "1 with a position and nothing amiss"): {"": state in HEALTHY_STATES},
         ("state", "1 for the present state"): {f'{{state="{s}"}}': s == state for s in STATES},
-        ("sigma_meters", "Of the position"): {"": estimate.place and estimate.place.sigma_m},
+        ("sigma_meters", "Of the position"): {"": snapshot.place and snapshot.place.sigma_m},
         ("fix_age_seconds", "Since the map was last matched"): {"": _fix_age_s(snapshot)},
         ("gnss_gap_meters", "Between vision and GNSS"): {"": estimate.gnss.gap_m},
         ("gnss_alarm", "1 while they disagree"): {"": estimate.gnss.alarm},

@@ -43,16 +43,16 @@ function headline(state, tone, detail) {
 
 function showState(health) {
   const { state, gnss, link, fix_age_s: age } = health;
-  const matched = age === null ? "The map has not matched yet" : `Map matched ${duration(age)} ago`;
-  const feed = link.feeding ? "Feeding the autopilot" : "Nothing is fed to the autopilot";
+  const matched = age === null ? "No fix yet" : `Last fix ${duration(age)} ago`;
+  const feed = link.feeding ? "Autopilot fed" : "Autopilot not fed";
   const [name, tone] = HEADLINES[state];
-  if (gnss.alarm && health.healthy) headline("GNSS disagrees", "bad", `${name}. ${feed}`);
-  else headline(name, tone, state === "tracking" ? feed : `${matched}. ${feed}`);
+  if (gnss.alarm && health.healthy) headline("GNSS disagrees", "bad", `${name} · ${feed}`);
+  else headline(name, tone, state === "tracking" ? feed : `${matched} · ${feed}`);
 
   const notices = health.waiting_for.map((what) => `Waiting for ${what}`);
   if (health.refusal && !notices.length) notices.push(`${health.refusal.cause} ${health.refusal.cure}`);
   notices.push(...health.warnings.map(capitalised));
-  byId("notices").replaceChildren(...notices.map((text) => element("li", text)));
+  byId("notices").replaceChildren(...notices.map((text) => element("li", text.replaceAll("`", ""))));
 
   const place = health.position;
   say("mode", `${health.mode} mode`);
@@ -144,8 +144,8 @@ function checkAge() {
   const stale = dataMs === null || ageMs > staleMs;
   document.body.classList.toggle("stale", stale);
   if (!stale) return;
-  const cause = answered ? "The daemon is not reporting." : "No connection to the aircraft.";
-  headline("No live data", "idle", dataMs === null ? cause : `${cause} This is ${duration(ageMs / 1000)} old.`);
+  const cause = answered ? "Daemon not reporting" : "No connection";
+  headline("No live data", "idle", dataMs === null ? cause : `${cause} for ${duration(ageMs / 1000)}`);
 }
 
 async function poll() {

@@ -38,7 +38,7 @@ class Scene:
         self._recent: deque[Snapshot] = deque(maxlen=_RATE_SNAPSHOTS)
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
-        place = None if snapshot.stuck else snapshot.estimate.place
+        place = snapshot.place
         self._trail.append(place)
         self._recent.append(snapshot)
         view = self._follow(snapshot, place or snapshot.receiver)

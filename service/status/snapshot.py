@@ -62,3 +62,8 @@ class Snapshot:
     recording: bool | None = None  # None without a recorder
     warnings: tuple[str, ...] = ()
     map_checked_share: float | None = None  # while a large pack is being checked
+
+    @property
+    def place(self) -> Place | None:
+        """The last one of a stuck daemon is no longer the aircraft's."""
+        return None if self.stuck else self.estimate.place

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pilotage.engines.errors import InputError
-from pilotage.service.config_file import read_config
+from pilotage.service.config import Config
+from pilotage.service.config_file import _fields, read_config
 from pilotage.service.link.address import Address, parse_address
 
 TEXT = """version = 1
@@ -36,7 +37,21 @@ def test_paths_are_relative_to_the_file(tmp_path):
 
 
 def test_a_file_from_notepad_reads_the_same(tmp_path):
-    assert read(tmp_path, "\ufeff" + TEXT.replace("\n", "\r\n")) == read(tmp_path, TEXT)
+    typed = "# Gel\xe4nde\n" + TEXT.replace('"lens/camera.json"', "'lens\\camera.json'")
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        assert read(tmp_path, typed.replace("\n", "\r\n").encode(encoding)) == read(tmp_path, TEXT)
+
+
+def test_the_live_page_stays_on_loopback_unless_told(tmp_path):
+    assert read(tmp_path, TEXT).status.host == "127.0.0.1"
+    status = read(tmp_path, TEXT + '[status]\nhost = "::"\nnames = "drone.lan"').status
+    assert (status.host, status.names) == ("::", ("drone.lan",))
+
+
+def test_the_manual_names_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    for key, _ in _fields(Config):
+        assert re.search(rf"`\[?{key.rpartition('.')[2]}\]?`", manual), key
 
 
 def test_the_manuals_example_is_valid(tmp_path):
@@ -71,7 +86,14 @@ def test_the_manuals_example_is_valid(tmp_path):
         (TEXT + '[recorder]\nfolder = "f"\nquota = 2', "'quota_gb' in [recorder]?"),
         (TEXT.replace("clip.mp4", "csi:front"), '"csi:0"'),
         ('mount = "fixed"\n' + TEXT, "Put [mount] on a line"),
-        (TEXT.encode("utf-16"), "Save it as UTF-8"),
+        ("My aircraft\n" + TEXT, "Start a title or a remark with #"),
+        (TEXT + "delay_ms = 200,5", "a decimal point"),
+        (TEXT + "baud = 115200;", "no semicolon"),
+        (TEXT + "[status]\nenabled = False", "in lower case"),
+        (TEXT.replace("site.pack", "maps\\site.pack"), "with / in place of"),
+        (TEXT.replace("site.pack", "maps\\town.pack"), "a Windows path"),
+        (TEXT.replace("site.pack", "C:/maps/site.pack"), "a Windows path"),
+        (TEXT + '[status]\nhost = "0.0.0.0:80"', "without a port"),
         pytest.param("#" * 2**21, "over 1 MB", id="huge"),
     ],
 )

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ import pytest
 from pilotage.engines.errors import InputError
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import MapFrame, distance_m
+from pilotage.maps.pack import DamagedPack
 from pilotage.maps.synthetic import ORIGIN_LAT_DEG, ORIGIN_LON_DEG, Season, World, write_geotiff
 from pilotage.service import daemon, daemon_watch
 from pilotage.service.cameras.source import Frame
@@ -30,7 +32,7 @@ from pilotage.service.link.telemetry import Origin, Sensors
 from pilotage.service.link.transport import UdpPort
 from pilotage.service.link.wire import Firmware
 from pilotage.service.localization.camera import Camera
-from pilotage.service.localization.records import Estimate, Status
+from pilotage.service.localization.records import Estimate, Place, Status
 from pilotage.service.weights import open_models
 
 DEADLINE_S = 120
@@ -49,6 +51,7 @@ class Script:
     """Plays the camera, the localizer and the link, and records what they were given."""
 
     name = "the script"
+    pack = SimpleNamespace(damage=None, verified=True)
 
     def __init__(self):
         self.queued = queue.Queue()
@@ -108,13 +111,15 @@ class Script:
 
     def daemon(self):
         camera = {"source": "/dev/video0", "calibration": "camera.json", "delay_ms": 30}
-        config = Config(version=1, mode="feed", map="m", camera=camera, link={"address": "/dev/x"})
+        sections = {"camera": camera, "link": {"address": "/dev/x"}, "status": {"enabled": False}}
+        config = Config(version=1, mode="feed", map="m", **sections)
         return daemon.Daemon(config, self, CAMERA, self, self)
 
     @contextmanager
     def running(self):
         with Threads() as threads:
-            threads.start("daemon", self.daemon().run)
+            self.flown = self.daemon()
+            threads.start("daemon", self.flown.run)
             yield self
             self.may_finish_search.set()
 
@@ -178,6 +183,34 @@ def test_a_hung_thread_starves_the_watchdog_and_then_ends_the_daemon(part, monke
     assert all(len(note) == 1 and "is stuck" in note[0] for note in notes[-10:])
 
 
+@pytest.mark.parametrize("part", ["verifying", "track", "search"])
+def test_a_damaged_pack_ends_the_positions_for_good_but_not_the_daemon(part):
+    script, spoiled = Script(), threading.Event()
+
+    def verifying():
+        while not (part == "verifying" and spoiled.is_set()):
+            yield 0.5
+        raise DamagedPack("Copy it again.")
+
+    def read(reader, result):
+        if part == reader and spoiled.is_set():
+            raise DamagedPack("Copy it again.")
+        return result
+
+    script.pack = SimpleNamespace(damage=None, verified=False, verifying=verifying)
+    script.track = lambda seen: read("track", Estimate(seen.time_s, Status.FIX, Place(47, 8, 3)))
+    script.search = lambda _: read("search", "result")
+    with script.running():
+        wait_until(lambda: script.published)
+        assert script.published[0].place
+        spoiled.set()
+        wait_until(lambda: "Copy it again" in script.flown.state()[0])
+        spoiled.clear()
+        count = len(script.published) + 1
+        wait_until(lambda: len(script.published) > count + 2)
+    assert not any(estimate.place for estimate in script.published[count:])
+
+
 def frames_kept(monkeypatch, camera_hz, picture_number=lambda index: index):
     """Those of ten seconds of frames that reach the tracking thread."""
     kept, script = [], Script()
@@ -194,7 +227,7 @@ def frames_kept(monkeypatch, camera_hz, picture_number=lambda index: index):
 
 
 @pytest.mark.parametrize(
-    ("camera_hz", "kept_hz"), [(10, 10), (15, 15), (25, 15), (30, 15), (60, 15)]
+    ("camera_hz", "kept_hz"), [(10, 10), (25, 25), (30, 30), (50, 30), (60, 30)]
 )
 def test_frames_beyond_the_rate_limit_are_skipped(camera_hz, kept_hz, monkeypatch):
     assert len(frames_kept(monkeypatch, camera_hz)) == pytest.approx(10 * kept_hz, abs=2)
@@ -234,6 +267,7 @@ def pilotage_run(site, firmware, video="hover.avi"):
         (site / "run.toml").write_text(
             f'version = 1\nmode = "feed"\nmap = "site.pack"\n[camera]\nsource = "{video}"\n'
             f'calibration = "camera.json"\n[link]\naddress = "udpout:127.0.0.1:{port.port}"\n'
+            "[status]\nport = 0\n"
         )
         command = [*PILOTAGE, "run", "--config", str(site / "run.toml")]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -253,6 +287,7 @@ def test_run_feeds_the_autopilot_from_a_video_and_stops_cleanly(site, firmware, 
         log = process.communicate(timeout=DEADLINE_S)[1]
     assert process.returncode == 0, log
     assert f"Found {firmware}" in log
+    assert "The live page is at http://127.0.0.1:" in log
     assert log.endswith("Stopped\n")
     true_deg = MapFrame(ORIGIN_LAT_DEG, ORIGIN_LON_DEG).to_geodetic(20.0, -30.0)
     assert max(distance_m(f.lat_deg, f.lon_deg, *true_deg) for f in autopilot.estimator.fused) < 3

@@ -28,7 +28,10 @@ def test_a_feed_that_stops_early_shows_as_a_gap():
 
 @pytest.mark.parametrize(
     ("outcome", "message"),
-    [(None, "no position"), (flight.Outcome(score([40], [3]), Path("demo.png")), "wrong")],
+    [
+        (None, "no position"),
+        (flight.Outcome(score([40], [3]), Path("demo.png"), Path("report.html")), "wrong"),
+    ],
 )
 def test_the_demo_fails_without_a_right_position(monkeypatch, outcome, message):
     monkeypatch.setattr(flight, "fly_demo", lambda *_: outcome)
@@ -50,3 +53,6 @@ def test_the_whole_demo_runs_without_pytorch(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Wrong positions     0" in done.stdout
     assert cv2.imread(str(tmp_path / "pilotage-demo/demo.png")).std() > 10
+    report = (tmp_path / "pilotage-demo/report.html").read_text()
+    assert "No position was wrong" in report
+    assert "patches agree" in report
