@@ -51,6 +51,8 @@ def run_bench(
     budget_ms: float | None,
     progress: Callable[[str, int, int], None],
 ) -> Report:
+    if pack_path.is_dir():
+        raise InputError(f"{pack_path} is a folder. Name one pack in it, such as the largest.")
     flight = read_flight(flight_path) if flight_path else None
     if flight:
         flight_frames(flight)  # refuses a flight without one usable picture

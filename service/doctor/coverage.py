@@ -1,11 +1,12 @@
 """Does the map open, and does it show the place where the aircraft stands?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...engines.errors import InputError
 from ...engines.model_folder import ModelFolder
-from ...maps.pack import MapPack
+from ...maps.pack import MapPack, PackHeader
+from ..atlas import distance_m, read_headers
 from ..config import Config
 from ..localization.records import Place
 from .finding import Finding, Grade
@@ -16,43 +17,66 @@ _ENOUGH_SHARE = 0.9
 
 def check_map(config: Config, models: ModelFolder, gnss: Place | None) -> Iterator[Finding]:
     try:
-        with MapPack.open(config.map) as pack:
-            pack.require_models(models)
-            area = f"{pack.manifest.levels[0].area_km2:.3g} km2, verified"
-            if pack.terrain:
-                yield Finding(Grade.OK, "map", f"{area}, with terrain.")
-            else:
-                cure = "Unless the ground is level, build it with --dem."
-                yield Finding(Grade.WARNING, "map", f"{area}, without terrain. {cure}")
-            if gnss:
-                yield _coverage(pack, "The GNSS position", gnss.lat_deg, gnss.lon_deg)
-            if launch := config.launch:
-                yield _coverage(pack, "The launch point", launch.lat_deg, launch.lon_deg)
-            elif not gnss:
-                cure = "Run this again outdoors, at the site, with a GNSS fix."
-                yield Finding(Grade.WARNING, "coverage", f"The position is unknown. {cure}")
+        headers = read_headers(config.map, models)
+        for header in headers:
+            yield _soundness(header, named=len(headers) > 1)
+        if gnss:
+            yield _coverage(headers, "The GNSS position", gnss.lat_deg, gnss.lon_deg)
+        if launch := config.launch:
+            yield _coverage(headers, "The launch point", launch.lat_deg, launch.lon_deg)
+        elif not gnss:
+            cure = "Run this again outdoors, at the site, with a GNSS fix."
+            yield Finding(Grade.WARNING, "coverage", f"The position is unknown. {cure}")
     except InputError as error:
         yield Finding(Grade.FAILURE, "map", str(error))
     except OSError as error:
         cure = "Make it with `pilotage map build`, where this user can read it."
-        yield Finding(Grade.FAILURE, "map", f"Cannot read {config.map}: {error.strerror}. {cure}")
+        path = error.filename or config.map
+        yield Finding(Grade.FAILURE, "map", f"Cannot read {path}: {error.strerror}. {cure}")
 
 
-def _coverage(pack: MapPack, name: str, lat_deg: float, lon_deg: float) -> Finding:
+def _soundness(header: PackHeader, named: bool) -> Finding:
+    """Reads every byte, which the daemon does only slowly and while it flies."""
+    try:
+        with MapPack.open(header.path) as pack:
+            for _ in pack.verifying():
+                pass
+    except InputError as error:
+        return Finding(Grade.FAILURE, "map", str(error))
+    text = f"{header.path.name}: " * named + f"{header.area_km2:,.2f} km2, verified"
+    if header.manifest.terrain:
+        return Finding(Grade.OK, "map", f"{text}, with terrain.")
+    cure = "Unless the ground is level, build it with --dem."
+    return Finding(Grade.WARNING, "map", f"{text}, without terrain. {cure}")
+
+
+def _coverage(headers: Sequence[PackHeader], name: str, lat_deg: float, lon_deg: float) -> Finding:
+    """By the pack that shows the place best."""
     name = f"{name} {lat_deg:.5f}, {lon_deg:.5f}"
-    x_m, y_m = map(float, pack.frame.to_grid(lat_deg, lon_deg))
-    west_m, south_m, east_m, north_m = pack.bounds_m
     cure = "Build a map that reaches 100 m past the whole flight."
-    if not (west_m <= x_m <= east_m and south_m <= y_m <= north_m):
-        off_m = math.hypot(max(west_m - x_m, x_m - east_m, 0), max(south_m - y_m, y_m - north_m, 0))
-        return Finding(Grade.FAILURE, "coverage", f"{name} is {off_m:,.0f} m off the map. {cure}")
-    level = pack.levels[0]
-    reach_px = round(_REACH_M / level.gsd_m)
-    row_px, col_px = math.floor(-y_m / level.gsd_m), math.floor(x_m / level.gsd_m)
-    _, valid = level.imagery(row_px - reach_px, col_px - reach_px, 2 * reach_px, 2 * reach_px)
-    if not valid[reach_px, reach_px]:
-        return Finding(Grade.FAILURE, "coverage", f"{name} is in a gap of the imagery. {cure}")
-    text = f"{name} has imagery on {valid.mean():.0%} of the ground within {_REACH_M:.0f} m."
-    if valid.mean() < _ENOUGH_SHARE:
+    aways_m = [distance_m(header, lat_deg, lon_deg) for header in headers]
+    if min(aways_m) > 0:
+        text = f"{name} is {min(aways_m):,.0f} m off the map. {cure}"
+        return Finding(Grade.FAILURE, "coverage", text)
+    share = max(
+        _imagery_share(header, lat_deg, lon_deg)
+        for header, away_m in zip(headers, aways_m, strict=True)
+        if away_m == 0
+    )
+    if not share:
+        return Finding(Grade.FAILURE, "coverage", f"{name} has no imagery. {cure}")
+    text = f"{name} has imagery on {share:.0%} of the ground within {_REACH_M:.0f} m."
+    if share < _ENOUGH_SHARE:
         return Finding(Grade.WARNING, "coverage", f"{text} {cure}")
     return Finding(Grade.OK, "coverage", text)
+
+
+def _imagery_share(header: PackHeader, lat_deg: float, lon_deg: float) -> float:
+    """Of the ground around the place, or zero if the place itself has none."""
+    x_m, y_m = header.frame.to_grid(lat_deg, lon_deg)
+    with MapPack.open(header.path) as pack:
+        level = pack.levels[0]
+        reach_px = round(_REACH_M / level.gsd_m)
+        row_px, col_px = math.floor(-y_m / level.gsd_m), math.floor(x_m / level.gsd_m)
+        valid = level.valid(row_px - reach_px, col_px - reach_px, 2 * reach_px, 2 * reach_px)
+    return float(valid.mean()) if valid[reach_px, reach_px] else 0.0

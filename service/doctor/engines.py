@@ -9,9 +9,8 @@ from ...engines.model_folder import ModelFolder
 from .finding import Finding, Grade
 
 
-def check_engines(*folders: ModelFolder) -> Iterator[Finding]:
-    for path in dict.fromkeys(path for folder in folders for path in folder.files.values()):
-        yield _check(path)
+def check_engines(models: ModelFolder) -> Iterator[Finding]:
+    return map(_check, models.files.values())
 
 
 def _check(path: Path) -> Finding:

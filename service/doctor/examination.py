@@ -1,9 +1,11 @@
 """Runs every check. One that fails stops only those that need its result."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...engines.errors import InputError
+from ..atlas import read_headers
 from ..config import Config
 from ..link.probe import probe
 from ..localization.records import Place
@@ -13,7 +15,7 @@ from .camera import check_camera
 from .coverage import check_map
 from .engines import check_engines
 from .finding import Finding, Grade
-from .machine import check_disk, check_power, check_sandbox
+from .machine import check_disk, check_page, check_power, check_sandbox
 
 
 def examine(config: Config, config_path: Path, timeout_s: float) -> Iterator[Finding]:
@@ -34,7 +36,10 @@ def examine(config: Config, config_path: Path, timeout_s: float) -> Iterator[Fin
         yield Finding(Grade.SKIPPED, "map", "It needs the models.")
     else:
         yield from check_map(config, models, gnss)
+        with suppress(InputError, OSError):  # which has just been reported
+            models = read_headers(config.map, models)[0].require_models(models)
         yield from check_engines(models)
+    yield check_page(config.status)
     yield check_disk(config.recorder)
     yield from check_sandbox(config, config_path)
     yield check_power()

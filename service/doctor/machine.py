@@ -1,16 +1,17 @@
-"""The computer itself: its disk, its power mode, and what the service's sandbox lets it reach."""
+"""The computer itself: its disk, its ports, its power mode, and the service's sandbox."""
 
 import math
 import os
 import re
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ...engines.backend import is_jetson
-from ..config import Config, RecorderSettings
+from ..config import Config, RecorderSettings, StatusSettings
 from ..recorder.shelf import RESERVE_BYTES, recordings
 from .finding import Finding, Grade
 
@@ -46,6 +47,20 @@ def check_disk(settings: RecorderSettings | None) -> Finding:
         cure = "Recording will stop short of the quota: lower recorder.quota_gb, or free space."
         return Finding(Grade.WARNING, "disk", f"{text} {cure}")
     return Finding(Grade.OK, "disk", text)
+
+
+def check_page(settings: StatusSettings) -> Finding:
+    if not settings.enabled:
+        return Finding(Grade.SKIPPED, "page", "The live page is turned off.")
+    where = f"port {settings.port} of {settings.host}"
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        socket.create_server((settings.host, settings.port), family=family).close()
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        cure = "Stop the service if it is running, or change status.host or status.port."
+        return Finding(Grade.WARNING, "page", f"Cannot open {where}: {reason}. {cure}")
+    return Finding(Grade.OK, "page", f"It can open {where}.")
 
 
 def check_sandbox(config: Config, config_path: Path) -> Iterator[Finding]:

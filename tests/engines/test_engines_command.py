@@ -28,15 +28,17 @@ def build(*options):
 
 
 def require_every_engine_to_pass(weights_dir):
-    folders = every_detector(open_models(None))
-    for finding in check_engines(*folders):
+    def findings():
+        return [one for each in every_detector(open_models(None)) for one in check_engines(each)]
+
+    for finding in findings():
         assert finding.grade is Grade.FAILURE and "pilotage engines build" in finding.text
     result = build()
     assert result.exit_code == 0 and "refused" not in result.stdout, result.stdout
     built = dict(re.findall(r"(?m)^(\S+\.onnx) +(FP\d\d) ok", result.stdout))
     shipped = [path.name for path in weights_dir.glob("*.onnx") if "int8" not in path.name]
     assert built == {name: "FP32" if "graph" in name else "FP16" for name in shipped}
-    for finding in check_engines(*folders):
+    for finding in findings():
         assert finding.grade is Grade.OK and "runs on TensorRT" in finding.text
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -18,7 +19,7 @@ from pilotage.maps.geodesy import MapFrame
 from pilotage.maps.synthetic import ORIGIN_LAT_DEG, ORIGIN_LON_DEG, World, write_geotiff
 from pilotage.service.cli import init
 from pilotage.service.cli.main import app
-from pilotage.service.config import Config
+from pilotage.service.config import Config, StatusSettings
 from pilotage.service.config_file import _fields, read_config
 from pilotage.service.daemon_threads import Threads
 from pilotage.service.demo.autopilot import Readings, SimulatedAutopilot
@@ -123,7 +124,9 @@ def test_a_wrong_parameter_is_the_only_failure_and_only_when_feeding(site, tmp_p
         link = f"udpout:127.0.0.1:{port.port}"
         run("init", "-o", path, "--data", site, "--source", site / "a.avi", "--link", link)
         text = path.read_text().replace('mode = "shadow"', f'mode = "{mode}"')
-        path.write_text(text.replace("#quota_gb = 10", "quota_gb = 0.01"))
+        path.write_text(
+            text.replace("#quota_gb = 10", "quota_gb = 0.01").replace("#port = 8470", "port = 0")
+        )
         result = run("doctor", "--config", path, "--json", "--timeout", 60)
     rows = json.loads(result.stdout)
     passed = {row["subject"] for row in rows if row["grade"] == "ok"}
@@ -136,6 +139,7 @@ def test_a_wrong_parameter_is_the_only_failure_and_only_when_feeding(site, tmp_p
 def test_with_nothing_in_place_every_fault_is_listed(tmp_path):
     path, source = tmp_path / "pilotage.toml", "/dev/v4l/by-id/absent"
     run("init", "-o", path, "--source", source, "--link", tmp_path / "port")
+    path.write_text(path.read_text().replace("#port = 8470", "port = 0"))
     result = run("doctor", "-c", path, "--timeout", 1)
     failures = dict(re.findall(r"(?m)^FAIL +(\w+) +(.*)", result.stdout))
     assert result.exit_code == 1 and set(failures) == {"lens", "camera", "link", "map"}
@@ -200,6 +204,29 @@ def test_a_silent_port_gets_the_likely_cure(config, tmp_path, found, cure):
 )
 def test_the_maps_coverage_is_judged(config, gnss, grade, text):
     assert text in said(check_map(config, open_models(None), gnss), grade)
+
+
+def test_every_pack_of_a_folder_is_verified_and_the_best_gives_the_coverage(config, tmp_path):
+    imagery = write_geotiff(World(2), tmp_path / "far.tif", 120, lat_deg=ORIGIN_LAT_DEG + 1)
+    build_pack([imagery], tmp_path / "far.pack", open_models(None), threads=1)
+    shutil.copy(config.map, tmp_path / "near.pack")
+    config = config.model_copy(update={"map": tmp_path})
+    findings = list(check_map(config, open_models(None), place(0, 0)))
+    assert "100% of the ground" in said(findings, Grade.OK) and not said(findings, Grade.FAILURE)
+
+    content = bytearray((tmp_path / "far.pack").read_bytes())
+    content[len(content) // 3] ^= 1
+    (tmp_path / "far.pack").write_bytes(content)
+    findings = list(check_map(config, open_models(None), place(0, 0)))
+    assert "far.pack" in said(findings, Grade.FAILURE)
+    assert "near.pack: 0.05 km2, verified" in said(findings, Grade.WARNING)
+
+
+def test_a_busy_port_for_the_page_is_pointed_out():
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        settings = StatusSettings(port=other.getsockname()[1])
+        assert "already in use" in said([machine.check_page(settings)], Grade.WARNING)
+    assert machine.check_page(settings).grade is Grade.OK
 
 
 @pytest.mark.parametrize(
