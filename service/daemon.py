@@ -11,14 +11,15 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
 from ..engines.arrays import Image
 from ..engines.errors import InputError
-from ..maps.pack import MapPack
+from ..maps.pack import PackHeader
+from .atlas import distance_m, open_localizer, read_headers
 from .cameras.source import Frame, FrameSource
 from .config import Config, LaunchSettings
 from .daemon_map import MapGuard
@@ -241,16 +242,20 @@ def open_daemon(
     source: FrameSource,
     on_estimate: Callable[[Estimate], None] | None = None,
 ) -> Iterator[Daemon]:
-    """Loads the models and the map. No port is opened until the daemon runs."""
+    """Loads the models, and the pack or the nearest of a folder of them.
+
+    No port is opened until the daemon runs.
+    """
     models = open_models(config.models)
     with ExitStack() as stack:
-        pack = stack.enter_context(MapPack.open(config.map))
-        pack.require_models(models)
+        headers = read_headers(config.map, models)
         prior = config.prior.as_prior() if config.prior else None
         if launch := config.launch:
-            _require_on_map(launch, pack)
+            _require_on_map(launch, headers)
             prior = prior or Prior(launch.lat_deg, launch.lon_deg, _LAUNCH_PRIOR_M)
-        localizer = Localizer(pack, camera, models, config.localizer, prior, config.threads)
+        localizer = stack.enter_context(
+            open_localizer(headers, camera, models, config.localizer, prior, config.threads)
+        )
         recorder = None
         if wish := config.recorder:
             mount = config.mount
@@ -258,15 +263,13 @@ def open_daemon(
             recorder = Recorder(wish.folder, wish.quota_bytes, camera, setup=setup)
             stack.enter_context(closing(recorder))
         tap = recorder.add_mavlink if recorder else None
-        link = Link(config, has_terrain=pack.terrain is not None, tap=tap)
+        link = Link(config, has_terrain=localizer.pack.terrain is not None, tap=tap)
         yield Daemon(config, localizer, camera, source, link, recorder, on_estimate)
 
 
-def _require_on_map(launch: LaunchSettings, pack: MapPack) -> None:
+def _require_on_map(launch: LaunchSettings, headers: Sequence[PackHeader]) -> None:
     """It catches swapped coordinates, and a launch point left over from another site."""
-    west_m, south_m, east_m, north_m = pack.bounds_m
-    x_m, y_m = pack.frame.to_grid(launch.lat_deg, launch.lon_deg)
-    if not (west_m <= x_m <= east_m and south_m <= y_m <= north_m):
+    if all(distance_m(header, launch.lat_deg, launch.lon_deg) > 0 for header in headers):
         raise InputError(
             f"The launch point {launch.lat_deg}, {launch.lon_deg} is not on the map. Correct "
             "[launch], or remove it to start on GNSS."

@@ -43,7 +43,7 @@ class MapView:
     def scale_bar(self) -> tuple[str, float]:
         """A round length, and its share of the width."""
         width_m = self.width_px * self.gsd_m
-        length_m = round_step(width_m / 10)
+        length_m = round_step(width_m / 8)
         label = f"{length_m:g} m" if length_m < 1000 else f"{length_m / 1000:g} km"
         return label, length_m / width_m
 

@@ -22,8 +22,9 @@ Tick = tuple[float, str]  # per cent along its axis, and the label
 
 @dataclass(frozen=True)
 class Line:
-    path: str
-    area: str  # between it and the bottom
+    path: str  # through the mean of each bin
+    area: str  # between that and the bottom
+    spread: str  # from the least of each bin to its greatest
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class Timeline:
         if not known:
             return None
         peak = max(values.max() for values in known.values())
-        usual = max(least_span, *(np.percentile(abs(values), 95) for values in known.values()))
+        tops = (np.fmax.reduceat(abs(series[name]), self.starts) for name in known)
+        usual = max(least_span, *(np.nanpercentile(values, 95) for values in tops))
         low = min(0.0, *(values.min() for values in known.values()))
         high = max(min(peak, _OUTLIER * usual), 0.0, low + least_span)
         step = round_step((high - low) / steps)
@@ -96,16 +98,19 @@ class Timeline:
         )
 
     def _line(self, y: Floats) -> Line:
-        """Through the least and the greatest of each bin, and broken where one has neither."""
+        """Broken at each bin that has no value."""
+        counts = np.add.reduceat(np.isfinite(y).astype(int), self.starts)
+        means = np.add.reduceat(np.nan_to_num(y), self.starts) / np.maximum(counts, 1)
         tops, bottoms = np.fmin.reduceat(y, self.starts), np.fmax.reduceat(y, self.starts)
-        known = np.flatnonzero(np.isfinite(tops))
+        known = np.flatnonzero(counts)
         path = area = ""
         for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
-            points = [f"{self.x[index]:.1f} {tops[index]:.1f}" for index in run]
-            spans = [f"V{bottoms[i]:.1f}" if bottoms[i] - tops[i] > 0.2 else "" for i in run]
-            path += "M" + "L".join(map(str.__add__, points, spans)) + "h0"  # a lone point shows too
-            area += f"M{self.x[run[0]]:.1f} {_HEIGHT}L{' '.join(points)}V{_HEIGHT}z"
-        return Line(path, area)
+            points = " ".join(f"{self.x[index]:.1f} {means[index]:.1f}" for index in run)
+            path += f"M{points}h0"  # so that a lone point shows too
+            area += f"M{self.x[run[0]]:.1f} {_HEIGHT}L{points}V{_HEIGHT}z"
+        wide = np.flatnonzero(bottoms - tops > 1)
+        spread = "".join(f"M{self.x[i]:.1f} {tops[i]:.0f}V{bottoms[i]:.0f}" for i in wide)
+        return Line(path, area, spread)
 
 
 def clock(seconds: float) -> str:

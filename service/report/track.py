@@ -49,8 +49,8 @@ def draw_track(columns: Columns, packs: Sequence[MapPack]) -> Track:
     placed_px = view.pixels(columns.lat_deg, columns.lon_deg)
     reference_px = np.where(near[:, None], view.pixels(*columns.reference_deg.T), np.nan)
     kinds = {
-        "fix": columns.fixed,
         "coasting": columns.placed & ~columns.fixed,
+        "fix": columns.fixed,
         "wrong": columns.wrong,
     }
     return Track(

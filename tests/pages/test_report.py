@@ -64,7 +64,11 @@ def written(pack, outcomes, path):
 
 def fix(pack, time_s, east_m, north_m, miss_m=1.0):
     place = Place(*pack.frame.to_geodetic(east_m + miss_m, north_m), 3.0)
-    return Outcome("", Estimate(time_s, Status.FIX, place, source=Source.TRACK), pack.frame.to_geodetic(east_m, north_m))
+    return Outcome(
+        "",
+        Estimate(time_s, Status.FIX, place, source=Source.TRACK),
+        pack.frame.to_geodetic(east_m, north_m),
+    )
 
 
 def numbers(path):
@@ -182,9 +186,10 @@ def test_a_long_flight_stays_small_and_still_shows_its_one_wrong_fix(pack, tmp_p
 def test_a_chart_keeps_each_extreme_and_each_gap():
     timeline, values = Timeline(np.arange(100_000) / 30), np.full(100_000, 2.0)
     values[[123, 77_777]], values[40_000:60_000] = (0.0, 4.0), np.nan
-    path = timeline.chart({"error": values}, 1).lines["error"].path
-    assert (path.count("M"), "V100.0" in path, " 0.0V" in path) == (2, True, True)
-    assert len(path) < 8000
+    line = timeline.chart({"error": values}, 1).lines["error"]
+    assert line.spread == "M0.0 50V100M776.0 0V50"
+    assert line.path.count("M") == 2
+    assert len(line.path) < 6000
 
 
 @pytest.mark.parametrize("times_s", [[5], [0, np.nan, 2], [0, 1, 1], [9, 10, 3], [0, 1, 5000]])

@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +10,14 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
+import rasterio
+from affine import Affine
 from pilotage.engines.errors import InputError
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import MapFrame, distance_m
@@ -190,11 +194,11 @@ def test_a_damaged_pack_ends_the_positions_for_good_but_not_the_daemon(part):
     def verifying():
         while not (part == "verifying" and spoiled.is_set()):
             yield 0.5
-        raise DamagedPack("Copy it again.")
+        raise DamagedPack(Path("site.pack"), "a bit has flipped")
 
     def read(reader, result):
         if part == reader and spoiled.is_set():
-            raise DamagedPack("Copy it again.")
+            raise DamagedPack(Path("site.pack"), "a bit has flipped")
         return result
 
     script.pack = SimpleNamespace(damage=None, verified=False, verifying=verifying)
@@ -204,7 +208,7 @@ def test_a_damaged_pack_ends_the_positions_for_good_but_not_the_daemon(part):
         wait_until(lambda: script.published)
         assert script.published[0].place
         spoiled.set()
-        wait_until(lambda: "Copy it again" in script.flown.state()[0])
+        wait_until(lambda: "a bit has flipped" in script.flown.state()[0])
         spoiled.clear()
         count = len(script.published) + 1
         wait_until(lambda: len(script.published) > count + 2)
@@ -313,3 +317,17 @@ def test_a_launch_point_off_the_map_is_refused(site):
         daemon.open_daemon(config, CAMERA, None),
     ):
         pass
+
+
+def test_a_folder_of_packs_starts_on_the_one_under_the_launch_point(site, tmp_path):
+    (tmp_path / "home.pack").symlink_to(site / "site.pack")
+    with rasterio.open(shutil.copy(site / "map.tif", tmp_path), "r+") as raster:
+        raster.transform = Affine(
+            *raster.transform[:2], raster.transform.c + 5000, *raster.transform[3:6]
+        )
+    build_pack([tmp_path / "map.tif"], tmp_path / "away.pack", open_models(None), threads=1)
+    launch = {"lat_deg": ORIGIN_LAT_DEG, "lon_deg": ORIGIN_LON_DEG, "altitude_m": 400}
+    camera, link = {"source": "/dev/video0", "calibration": "c"}, {"address": "/dev/x"}
+    config = Config(version=1, mode="feed", map=tmp_path, camera=camera, link=link, launch=launch)
+    with daemon.open_daemon(config, CAMERA, Script()) as opened:
+        assert opened.snapshot().pack.path.name == "home.pack"
