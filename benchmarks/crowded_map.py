@@ -3,15 +3,21 @@
 Generated ground pads the map to 100 km2. Some is added even where real imagery alone is more.
 """
 
+import hashlib
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
+from typing import cast
 
 import cv2
 import numpy as np
 import rasterio
-from pilotage.engines.arrays import Image
+from pilotage.engines.arrays import Image, Mask
+from pilotage.engines.detector import Detector, Landmarks
 from pilotage.engines.errors import InputError
+from pilotage.engines.model_folder import ModelFolder
 from pilotage.maps.imagery import open_imagery
 from pilotage.maps.pack import MapPack
 from pilotage.maps.synthetic import World, write_geotiff
@@ -43,7 +49,31 @@ def crowded_pack(shop: Workshop, name: str) -> MapPack:
         partial = generated.with_suffix(".partial")
         write_geotiff(World(_WORLD_SEED), partial, side_m, lat_deg=lat_deg, lon_deg=lon_deg)
         partial.replace(generated)
-    return shop.pack(f"{name}-crowded", [own, real, generated])
+    models = _RememberingModels(**vars(shop.models), kept_in=shop.work_dir)
+    return replace(shop, models=models).pack(f"{name}-crowded", [own, real, generated])
+
+
+@dataclass(frozen=True)
+class _RememberingModels(ModelFolder):
+    """Detecting is most of a build, and need not be repeated for a new graph network."""
+
+    kept_in: Path
+
+    def detector(self, threads: int = 1) -> Detector:
+        digests = (self.digests.get(role, "")[:12] for role in ("detector", "box-head"))
+        folder = self.kept_in / f"landmarks-{''.join(digests)}"
+        folder.mkdir(exist_ok=True)
+        detect = super().detector(threads).detect
+
+        def remembered(grey: Image, valid: Mask) -> Landmarks:
+            path = folder / f"{hashlib.sha256(grey.tobytes() + valid.tobytes()).hexdigest()}.npz"
+            if not path.exists():
+                np.savez(folder / "partial.npz", **vars(detect(grey, valid)))
+                (folder / "partial.npz").replace(path)
+            with np.load(path) as stored:
+                return Landmarks(**stored)
+
+        return cast(Detector, SimpleNamespace(detect=remembered))
 
 
 def _other_pictures(data_dir: Path, name: str) -> Iterator[Image]:

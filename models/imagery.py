@@ -19,6 +19,7 @@ Split = Literal["train", "held-back"]
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 _HELD_BACK_SITES = slice(4, None, 6)
+_MOST_SET_BYTES = 4 << 30
 _MEASURABLE_PEAK_Z = 4.5
 _ONE_METRE_SETS = ("massgis-leafoff", "naip-farmland")
 
@@ -118,7 +119,7 @@ def load_set(folder: Path, split: Split) -> list[Ground]:
         if path.suffix.lower() in PLAIN_SUFFIXES
     ]
     held_back = sorted({_site(path) for path in paths})[_HELD_BACK_SITES]
-    grounds = []
+    grounds, held_bytes = [], 0
     for path in paths:
         if (_site(path) in held_back) != (split == "held-back"):
             continue
@@ -127,6 +128,11 @@ def load_set(folder: Path, split: Split) -> list[Ground]:
         else:
             on_map = seen = read_picture(path)
         grounds.append(Ground(f"{folder.name}/{path.stem}", on_map, seen, gsd_m))
+        if (held_bytes := held_bytes + on_map.nbytes * (1 + paired)) > _MOST_SET_BYTES:
+            raise InputError(
+                f"The pictures in {folder} take more than the limit of {_MOST_SET_BYTES >> 30} GB "
+                "in memory. Shrink them to about 0.6 m a pixel, or give fewer."
+            )
     return grounds
 
 

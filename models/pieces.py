@@ -11,11 +11,11 @@ import numpy as np
 
 from ..engines.arrays import Image, Mask
 from ..engines.errors import InputError
-from ..maps.blocks import BLOCK_PX
+from ..maps.blocks import block_boxes_m
 from ..maps.geodesy import Bounds
 from ..maps.imagery import Imagery
+from ..maps.levels import level_gsds_m
 from ..maps.pack import MapPack
-from ..maps.pyramid import level_gsds_m
 from ..maps.workers import Progress
 
 logger = logging.getLogger(__name__)
@@ -53,11 +53,7 @@ def cut_imagery(imagery: Imagery, report: Progress) -> list[Piece]:
 
 def cut_pack(pack: MapPack, report: Progress) -> list[Piece]:
     level = pack.levels[0]
-    block_m = BLOCK_PX * level.gsd_m
-    boxes_m = [
-        Bounds(column * block_m, -(row + 1) * block_m, (column + 1) * block_m, -row * block_m)
-        for row, column in level.keys
-    ]
+    boxes_m = [Bounds(*box_m) for box_m in block_boxes_m(list(level.keys), level.gsd_m)]
     return _cut(level.imagery, pack.bounds_m, boxes_m, level.gsd_m, report)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,10 +13,11 @@ import numpy as np
 from ..engines.arrays import Image
 from ..engines.errors import InputError
 from ..engines.matcher import Matcher
+from ..maps.archive import has_signature
+from ..maps.files import RASTER_SUFFIXES
 from ..maps.imagery import open_imagery
-from ..maps.manifest import MANIFEST_MEMBER
 from ..maps.pack import MapPack
-from ..maps.raster import Raster
+from ..maps.raster import Raster, WrongKind
 from ..maps.workers import Progress
 from .alignment import align
 from .cross_view import Place, find_training_places, is_test_split
@@ -28,7 +28,6 @@ from .thumbnails import middle_square
 logger = logging.getLogger(__name__)
 
 _GSD_M = 0.6  # the networks see pixels: whatever is mapped at a coarser level looks like this too
-_RASTER_SUFFIXES = (*PLAIN_SUFFIXES, ".tif", ".tiff", ".jp2", ".mbtiles", ".gpkg", ".vrt")
 _HOLD_BACK_EVERY = 6
 _TILE_PX = 320
 _MOST_DRONE_PICTURES = 2400  # about 1 GB once aligned
@@ -55,14 +54,13 @@ def load_training_data(
     """
     loader = _Loader(matcher, report or (lambda stage, done, total: None))
     files = [path for path in paths if not path.is_dir()]
-    packs = [path for path in files if _is_pack(path)]
+    packs = [path for path in files if path.suffix == ".pack" or has_signature(path)]
     entries = [entry for path in paths if path.is_dir() for entry in loader.folder(path)]
     for path in packs:
-        with MapPack.open(path) as pack:
-            entries += _one_date(path.stem, cut_pack(pack, loader.report))
+        entries += loader.pack(path)
     if rasters := [path for path in files if path not in packs]:
         entries += loader.rasters(rasters[0].stem if len(rasters) == 1 else "imagery", rasters)
-    if len(entries) < 2:
+    if len(entries) < 2 or all(split == "held-back" for split, _, _ in entries):
         raise InputError(
             f"{paths[0]} holds too little imagery to learn from, or none. Name georeferenced "
             "rasters, a folder of them, a map pack, or the folder of a cross-view benchmark."
@@ -97,20 +95,26 @@ class _Loader:
                 "folder that holds its train/ or Training/."
             )
         elif (path / "a").is_dir() and (path / "b").is_dir():
-            first, second = (_image_files(path / date) for date in "ab")
-            yield from _plain(path) if _are_plain(first) else self._two_dates(name, first, second)
+            first = _image_files(path / "a")
+            yield from _plain(path) if _are_plain(first) else self._two_dates(name, path)
         elif files := _image_files(path):
-            yield from _plain(path) if _are_plain(files) else self.rasters(name, files)
+            yield from _plain(path) if _are_plain(files) else self.rasters(name, [path])
         else:
-            for folder in visible(path):
-                if folder.is_dir() and not path.resolve().is_relative_to(folder.resolve()):
-                    yield from self.folder(folder)
+            for held in visible(path):
+                if held.is_dir() and not path.resolve().is_relative_to(held.resolve()):
+                    yield from self.folder(held)
+                elif held.suffix == ".pack":
+                    yield from self.pack(held)
+
+    def pack(self, path: Path) -> Iterator[_Entry]:
+        with MapPack.open(path) as pack:
+            return _one_date(path.stem, cut_pack(pack, self.report))
 
     def rasters(self, name: str, paths: Sequence[Path]) -> Iterator[_Entry]:
         return _one_date(name, cut_imagery(open_imagery(paths), self.report))
 
-    def _two_dates(self, name: str, first: list[Path], second: list[Path]) -> Iterator[_Entry]:
-        on_map, seen = open_imagery(first), open_imagery(second)
+    def _two_dates(self, name: str, folder: Path) -> Iterator[_Entry]:
+        on_map, seen = (open_imagery([folder / date]) for date in "ab")
         pieces = cut_imagery(on_map, self.report)
         for index, (split, _, ground) in enumerate(_one_date(name, pieces)):
             piece, side_px = pieces[index], len(ground.map_bgr)
@@ -165,29 +169,22 @@ def _one_date(name: str, pieces: Sequence[Piece]) -> Iterator[_Entry]:
 
 
 def _plain(folder: Path) -> Iterator[_Entry]:
+    logger.info("%s has no georeference, so it is taken to be near %.1f m/px.", folder, _GSD_M)
     splits: tuple[Split, ...] = ("train", "held-back")
     for split in splits:
         yield from ((split, folder.resolve().name, ground) for ground in load_set(folder, split))
 
 
 def _image_files(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.lower() in _RASTER_SUFFIXES]
+    return [path for path in visible(folder) if path.suffix.lower() in RASTER_SUFFIXES]
 
 
 def _are_plain(files: Sequence[Path]) -> bool:
     """Whether they are ordinary pictures, with no world files to place them."""
-    if any(path.suffix.lower() not in PLAIN_SUFFIXES for path in files):
+    if not files or any(path.suffix.lower() not in PLAIN_SUFFIXES for path in files):
         return False
     try:
-        return not (files and Raster.open(files[0]))
-    except InputError:
+        Raster.open(files[0])
+    except WrongKind:
         return True
-
-
-def _is_pack(path: Path) -> bool:
-    if path.suffix == ".pack":
-        return True
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return MANIFEST_MEMBER in archive.namelist()
+    return False

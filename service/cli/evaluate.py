@@ -65,7 +65,7 @@ def retrieval(
     as_json: JsonOption = False,
 ) -> None:
     """Recall, AP and DenseUAV's SDM on a benchmark's test split, in both directions."""
-    from ...maps.workers import _usable_cores as usable_cores
+    from ...maps.workers import usable_cores
     from ...models.cross_view import find_tasks, read_positions
     from ...models.evaluation.retrieval import evaluate_tasks
     from ..weights import open_models

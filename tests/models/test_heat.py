@@ -17,9 +17,12 @@ def test_the_heat_lands_on_the_half_that_really_matches(matching):
     on_map, seen = picture(50)[..., 1], picture(51, Season.AUTUMN)[..., 1].copy()
     seen[matching] = picture(50, Season.AUTUMN)[..., 1][matching]
     heat = match_heat(seen, np.ones(seen.shape, bool), on_map, MODELS)
+    same = np.zeros(seen.shape, bool)
+    same[matching] = True
     for side in (heat.seen, heat.on_map):
-        warm = np.maximum(side, 0)
-        assert warm[matching].sum() > 0.8 * warm.sum()
+        assert same[side > np.percentile(side, 90)].mean() > 0.9
+        # Unrelated ground agrees here and there by chance, and disagrees as often.
+        assert side[same].mean() > 4 * abs(side[~same].mean())
 
 
 def red_share(path):
