@@ -36,6 +36,7 @@ from .registration import Registration
 from .settings import LocalizerSettings
 
 HIGHEST_M = 20_000.0
+SLOPE_SIGMA = 0.08  # of ground for which there is no elevation model
 
 _FIRST_SPEED_SIGMA_M_S = 20.0
 _INDEPENDENT_SHARE = 0.25  # of a view's patches: neighbours see the same roofs and shadows
@@ -44,7 +45,10 @@ _CONTINUING_S = 2.5
 _AIRBORNE_M = 3.0
 _SLOPE_MEMORY_M = 150.0
 _LEAST_SLOPE_SIGMA = 0.012
-_SLOPE_SIGMA = {False: 0.08, True: _LEAST_SLOPE_SIGMA}  # without and with an elevation model
+# A camera that tilts more than it reports sees the ground lean, just as a hillside does. Past this
+# lean, the position is doubted by a share of the error that such a tilt would cause.
+_LIKELY_LEAN = 0.12
+_LEAN_DOUBT = {False: 0.5, True: 1.5}  # without and with an elevation model, which rules out a hill
 _TERRAIN_M2_PER_M = {False: 0.3, True: 0.05}  # how fast the ground's height becomes unknown
 _OFFSET_M2_PER_M = {Datum.GROUND: 0.05, Datum.RANGEFINDER: 0.0}
 _ZERO_SIGMA_M = {Datum.RANGEFINDER: 0.3, Datum.SEA_LEVEL: 8.0}
@@ -57,7 +61,7 @@ class Filter(Gaussian):
     def __init__(self, settings: LocalizerSettings, has_terrain: bool) -> None:
         self._has_terrain = has_terrain
         self._wander_rad = math.radians(settings.attitude_sigma_deg)
-        self.slope_sigma = _SLOPE_SIGMA[self._has_terrain]
+        slope_sigma = _LEAST_SLOPE_SIGMA if has_terrain else SLOPE_SIGMA
         self.ground_m = 0.0  # the level that the pose's height is measured from
         self.north_rad = 0.0  # true bearing of the grid's north
         self.oriented = False  # whether the heading is tied to north
@@ -67,7 +71,8 @@ class Filter(Gaussian):
         self.moved = False  # whether odometry measured the last step
         self.datum: Datum | None = None  # None until there has been a height
         self._last = Step(0.0, None, None, None)
-        self._roughness = self.slope_sigma  # the size of the slopes met lately
+        self._roughness = slope_sigma  # the size of the slopes met lately
+        self._lean = np.zeros(2)  # the slope that recent fixes saw, against the terrain model
         self._new_ground = 1.0  # the share of the view that the last fix did not see
         self._unfixed_s = 0.0
         self._ground_doubted = False
@@ -75,7 +80,7 @@ class Filter(Gaussian):
         sigmas = np.zeros(STATE_SIZE)
         sigmas[POSITION], sigmas[VELOCITY] = 1.0, _FIRST_SPEED_SIGMA_M_S
         sigmas[HEADING], sigmas[LOG_HEIGHT] = math.radians(1), 0.1
-        sigmas[TILT], sigmas[SLOPE] = self._wander_rad, self.slope_sigma
+        sigmas[TILT], sigmas[SLOPE] = self._wander_rad, slope_sigma
         sigmas[COMPASS_BIAS], sigmas[LOG_HEIGHT_SCALE] = math.radians(8), 0.12
         super().__init__(sigmas)
         for axis in range(2):
@@ -103,6 +108,13 @@ class Filter(Gaussian):
         """Whether the height above the ground may be several times what the sensor suggests."""
         doubted = self._ground_doubted or self.sigma(GROUND_OFFSET) > _UNKNOWN_GROUND_SIGMA_M / 2
         return doubted and not self.anchored
+
+    @property
+    def tilt_doubt_m(self) -> Floats:
+        """One sigma, as a vector, of the error that a tilt taken for a slope would cause."""
+        lean = max(self._lean, self.mean[SLOPE], key=lambda slope: math.hypot(*slope))
+        excess = 1 - _LIKELY_LEAN / max(math.hypot(*lean), _LIKELY_LEAN)
+        return np.asarray(lean * (excess * _LEAN_DOUBT[self._has_terrain] * self.height_m))
 
     def copy(self) -> "Filter":
         twin = copy.copy(self)
@@ -135,6 +147,10 @@ class Filter(Gaussian):
         """
         quality = registration.quality
         self._note_slope(registration.pose[SLOPE] * math.sqrt(quality))
+        weight = 0.3 * quality if self.anchored else math.sqrt(quality)
+        self._lean = (
+            self._lean * (1 - weight if self.anchored else 0) + weight * registration.pose[SLOPE]
+        )
         self.anchored, self.unbroken, self._ground_doubted = True, True, False
         share = min(self._new_ground, 1.0)
         difference = registration.pose - self.mean[:POSE_SIZE]
@@ -177,6 +193,19 @@ class Filter(Gaussian):
         twin.absorb(registration)
         twin.name_ground(ground_m)
         return twin
+
+    def change_grid(self, position_m: Floats, north_rad: float, apart_m: float) -> None:
+        """Go over to another map's grid, which may be `apart_m` (one sigma) from this one."""
+        turn_rad, turn = self.north_rad - north_rad, np.eye(STATE_SIZE)
+        for part in (POSITION, SLOPE, VELOCITY):
+            turn[part, part] = clockwise(turn_rad)
+        self.update(turn @ self.mean, turn @ self.covariance @ turn.T)
+        self.mean[POSITION], self.mean[HEADING] = (
+            position_m,
+            wrap_rad(self.mean[HEADING] + turn_rad),
+        )
+        self.covariance[POSITION, POSITION] += apart_m**2 * np.eye(2)
+        self.north_rad, self.unbroken, self._new_ground = north_rad, False, 1.0
 
     def name_ground(self, ground_m: float) -> None:
         """The ground that the height is measured from turns out to be at this level."""

@@ -8,6 +8,7 @@ from ...engines.arrays import Image
 from .odometry import Motion
 
 _SAME_SHARE = 0.9  # of the pixels; a clock drawn on a frozen picture changes the rest
+_SAMPLES_ACROSS = 160
 _STILL_RAD = 0.0006
 _HARDEST_BRAKING_M_S2 = 8.0
 _SPEED_NOISE_M_S = 3.0
@@ -15,7 +16,8 @@ _SPEED_NOISE_M_S = 3.0
 
 def repeats(before: Image, grey: Image) -> bool:
     """A live sensor's noise never repeats, except where it is black or saturated."""
-    first, second = before[::4, ::4], grey[::4, ::4]
+    step = max(grey.shape[1] // _SAMPLES_ACROSS, 1)
+    first, second = before[::step, ::step], grey[::step, ::step]
     lit = (second > 0) & (second < 255)
     return bool(np.count_nonzero((first == second) & lit) > _SAME_SHARE * np.count_nonzero(lit))
 

@@ -19,13 +19,19 @@ _SMOOTHING_S = 3.0
 class GnssMonitor:
     def __init__(self, max_offset_m: float) -> None:
         self._max_offset_m = max_offset_m
+        self._smooth_m = np.zeros(2)
+        self.agreement = GnssAgreement()
+        self.forget_offset()
+
+    def forget_offset(self) -> None:
+        """For a new map. An alarm stands, and while it does GNSS is not fit to learn from."""
+        alarm = self.agreement.alarm
         self._learning_s = 0.0
         self._total_m, self._count = np.zeros(2), 0
-        self._smooth_m = np.zeros(2)
         self._learned_s = 0.0  # the part of the learning in which there was something to learn
         # Part of the offset was vision's own error, chiefly tilt, which turns with the nose.
         self.offset_variance_m2 = 0.0
-        self.agreement = GnssAgreement()
+        self.agreement = GnssAgreement(settled=alarm, alarm=alarm)
 
     @property
     def offset_m(self) -> Floats:

@@ -22,12 +22,12 @@ from .filter import Filter
 from .frame import Frame, flat, is_usable
 from .freeze import FreezeWatch, repeats
 from .gnss import GnssMonitor
+from .hint import Hint
 from .integrity import DECISIVE_PROOF, OVERRULING_PROOF, SHARED_ERROR_CELLS, Match
 from .odometry import Odometry
 from .pose import POSITION, TILT
 from .readings import guess_ground_m, without_nonsense
 from .records import Datum, Estimate, Observation, Place, Prior, Reason, Source, Status
-from .retrieval import Circle
 from .settings import LocalizerSettings
 from .tracking import follow, relief_over
 from .verification import Lead, Verdict
@@ -39,7 +39,6 @@ _COASTING_SEARCH_INTERVAL_S = 0.95  # an unbroken track finds the map again by i
 _STEPS_KEPT = 300  # how late, in frames, a search may finish
 _FIX_SIGMA_PER_HEIGHT = 0.025  # a degree and a half of tilt: from high up, no fix can be better
 _AGREEMENT_SIGMAS = 4.0
-_HINT_SPEED_M_S = 40.0
 _PARKED_BELOW_M = 2.0
 _NUMERICAL_FAULTS = (np.linalg.LinAlgError, cv2.error, ArithmeticError)
 
@@ -70,10 +69,7 @@ class Localizer:
         """Forget everything that the frames so far have taught."""
         self._gnss = GnssMonitor(self._settings.max_gnss_offset_m)
         self._relocations = 0
-        self._hint: Circle | None = None
-        if self._prior is not None:
-            east_m, north_m = self.pack.frame.to_grid(self._prior.lat_deg, self._prior.lon_deg)
-            self._hint = (east_m, north_m, self._prior.radius_m)
+        self._hint = Hint(self.pack.frame, self._prior)
         self._time_s: float | None = None
         self._frame: Frame | None = None
         self._restart()
@@ -125,6 +121,25 @@ class Localizer:
         seen = self._frame, pose, self.pack, self._matcher, relief
         return partial(explain, *seen, self._acquirer, self._placed, fixed=fix is not None)
 
+    def move_to(self, pack: MapPack) -> None:
+        """Go on over another map, made with the same models and likewise with or without terrain.
+
+        The track carries over, but has to prove itself there afresh.
+        """
+        position_m, north_rad = np.zeros(2), 0.0
+        if self._placed:
+            was_m = self._track.mean[POSITION] + self._gnss.offset_m
+            position_m = np.array(pack.frame.to_grid(*self.pack.frame.to_geodetic(*was_m)))
+            north_rad = math.radians(pack.frame.convergence_deg(*position_m))
+        # Each map has its own error, and the track took on the last one's with its fixes.
+        apart_m = math.hypot(self.pack.accuracy_m, pack.accuracy_m) if self._match else 0.0
+        self._track.change_grid(position_m, north_rad, apart_m)
+        self._gnss.forget_offset()
+        self.pack, self._match, self._leads = pack, None, []
+        self._steps.clear()  # which disowns any search of the last map
+        self._unsearched_s = math.inf
+        self._hint = Hint(pack.frame, self._hint.prior)
+
     def search_request(self) -> SearchRequest | None:
         """A search of the latest frame, if one is due. Ask only when there is none under way."""
         if self._frame is None or not self._searchable:
@@ -140,7 +155,7 @@ class Localizer:
             self.pack,
             self._track.copy(),
             tuple(replace(lead, track=lead.track.copy()) for lead in self._leads),
-            within=None if fixed else self._hint,
+            within=None if fixed else self._hint.circle,
             attempt=None if holding else self._failures,
             tracked=self._match if fixed else None,
         )
@@ -280,12 +295,11 @@ class Localizer:
     def _update_hint(self, observation: Observation, dt_s: float) -> None:
         if self._placed:
             east_m, north_m = self._track.mean[POSITION]
-            self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * self._settings.max_sigma_m)
+            self._hint.circle = (east_m, north_m, _AGREEMENT_SIGMAS * self._settings.max_sigma_m)
         elif (gnss := observation.gnss) is not None:
-            east_m, north_m = self.pack.frame.to_grid(gnss.lat_deg, gnss.lon_deg)
-            self._hint = (east_m, north_m, _AGREEMENT_SIGMAS * gnss.sigma_m)
-        elif self._hint is not None:
-            self._hint = (*self._hint[:2], self._hint[2] + _HINT_SPEED_M_S * dt_s)
+            self._hint.take(Prior(gnss.lat_deg, gnss.lon_deg, _AGREEMENT_SIGMAS * gnss.sigma_m))
+        else:
+            self._hint.age(dt_s)
 
     def _guess_ground(self, observation: Observation) -> None:
         terrain, height = self.pack.terrain, observation.height
@@ -294,7 +308,9 @@ class Localizer:
         if observation.gnss is None and self._reason is Reason.TOO_LOW:
             self._failures += 1  # perhaps only by the last guess
         attempt = self._failures if observation.gnss is None else 0
-        self._track.assume_ground(guess_ground_m(terrain, height.metres, self._hint, attempt))
+        self._track.assume_ground(
+            guess_ground_m(terrain, height.metres, self._hint.circle, attempt)
+        )
 
     def _holds(self) -> bool:
         """Whether the track's heading and height are good enough for wilder guesses to wait."""
@@ -309,7 +325,9 @@ class Localizer:
         """Of the position, with the errors that no number of fixes averages away."""
         shared_m = SHARED_ERROR_CELLS * self._match.registration.cell_m if self._match else 0.0
         floor_m2 = shared_m**2 + self.pack.accuracy_m**2 + self._gnss.offset_variance_m2
-        return np.asarray(self._track.covariance[POSITION, POSITION] + floor_m2 * np.eye(2))
+        doubt_m = self._track.tilt_doubt_m
+        floor = floor_m2 * np.eye(2) + doubt_m[:, None] * doubt_m
+        return np.asarray(self._track.covariance[POSITION, POSITION] + floor)
 
     def _fix_limit_m(self) -> float:
         return max(self._settings.max_sigma_m, _FIX_SIGMA_PER_HEIGHT * self._track.height_m)

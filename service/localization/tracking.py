@@ -8,7 +8,7 @@ from ...engines.arrays import Floats
 from ...engines.matcher import Matcher
 from ...maps.pack import MapPack
 from . import stages
-from .filter import Filter
+from .filter import SLOPE_SIGMA, Filter
 from .frame import Canvas, Frame, Relief, flat
 from .integrity import Match, gap_to_track, judge_tracked, unweighed
 from .pose import EAST, HEADING, LOG_HEIGHT, NORTH, POSE_SIZE, POSITION, SLOPE, linearise
@@ -59,7 +59,7 @@ def follow(
     radius = int(np.clip(6 + 3 * sigma_m / view.cell_m, *_RADIUS_CELLS))
     for index, sigma in _LOOSENESS.items():
         covariance[index, index] += sigma**2
-    covariance[SLOPE, SLOPE] += (track.slope_sigma / 2) ** 2 * np.eye(2)
+    covariance[SLOPE, SLOPE] += (SLOPE_SIGMA / 2) ** 2 * np.eye(2)
 
     registration = register(view, pose, covariance, radius, relief)
     if isinstance(registration, Reason):

@@ -9,7 +9,7 @@ from ...engines.arrays import Floats
 from ...engines.matcher import Matcher
 from ...maps.pack import MapPack
 from . import integrity
-from .filter import Filter
+from .filter import SLOPE_SIGMA, Filter
 from .frame import Frame
 from .integrity import Match
 from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, SLOPE, TILT
@@ -139,7 +139,7 @@ class Trial:
         covariance = np.zeros((POSE_SIZE, POSE_SIZE))
         covariance[POSITION, POSITION] = view.span_m**2 * np.eye(2)
         covariance[TILT, TILT] = self._track.covariance[TILT, TILT]
-        covariance[SLOPE, SLOPE] = self._track.slope_sigma**2 * np.eye(2)
+        covariance[SLOPE, SLOPE] = SLOPE_SIGMA**2 * np.eye(2)
         covariance[[HEADING, LOG_HEIGHT], [HEADING, LOG_HEIGHT]] = np.square(sigmas)
         registration = register(view, pose, covariance, radius, relief_over(self._pack, ground_m))
         return None if isinstance(registration, Reason) else Match.weigh(view, registration)

@@ -199,3 +199,14 @@ def test_other_ground_gives_no_fix(site, make_site):
 def test_repeating_ground_gives_a_refusal(make_site, landscape):
     site = make_site(landscape, size_m=450)
     assert statuses(site.fly(site.frames([(-60.0, 20.0), (60.0, 20.0)]))) == {Status.NONE}
+
+
+@pytest.mark.parametrize("pitch_deg", [15.0, 30.0])
+def test_a_camera_that_tilts_more_than_it_says_gives_no_confident_position(site, pitch_deg):
+    frames = site.frames([(-100.0, 0.0), (-40.0, 0.0)], plan={"camera_pitch_deg": pitch_deg})
+    level = damaged(
+        frames, lambda seen: {"attitude": replace(seen.attitude, pitch_deg=0.0)}, range(9)
+    )
+    claimed = [each for each in site.fly(level) if each.estimate.place]
+    assert all(each.error_m < min(4 * each.estimate.place.sigma_m, 35) for each in claimed)
+    assert bool(claimed) == (pitch_deg < 20)
