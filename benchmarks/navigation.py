@@ -2,7 +2,7 @@
 
 import sys
 
-from . import patches, peers, real_flights, simulated_flights, speed, wrong_ground
+from . import patches, peers, real_flights, simulated_flights, wrong_ground
 from .command import parser_for, workshop_for
 
 SECTIONS = {
@@ -19,7 +19,6 @@ SECTIONS = {
     "lost-generated": wrong_ground.lost_in_generated_ground,
     "tracking-into": wrong_ground.tracking_into_other_ground,
     "peers": peers.peers,
-    "speed": speed.speed,
 }
 
 

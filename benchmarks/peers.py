@@ -99,23 +99,23 @@ def _on_flight(
     high = [i for i, row in enumerate(flight.rows) if row.height and row.height.metres > above_m]
     logged = [flight.rows[index] for index in high[::every]]
     guides = [tracked[placed[np.abs(placed - index).argmin()]] for index in high[::every]]
-    guided = list(map(_guided, logged, guides))
+    corrected = list(map(guided, logged, guides))
 
     localizer = Localizer(shop.flight_pack(name), flight.camera, shop.models)
     yield Figure(f"{name}: frames compared", len(logged), COUNT)
-    for label, rows in (("as logged", logged), ("with the peers' heading and height", guided)):
+    for label, rows in (("as logged", logged), ("with the peers' heading and height", corrected)):
         yield from _figures(f"Pilotage, {label}", [_alone(localizer, row) for row in rows])
 
     imagery = open_imagery([flight.path / "map.tif"])
     trials = {
-        f"{gsd_m} m/px": [_levelled(row, flight.camera, imagery, gsd_m) for row in guided]
+        f"{gsd_m} m/px": [levelled(row, flight.camera, imagery, gsd_m) for row in corrected]
         for gsd_m in gsds_m
     }
     for peer in rivals:
         yield from _at_its_best(peer, trials, (keypoints.similarity, keypoints.homography))
 
 
-def _guided(row: Row, guide: Estimate) -> Row:
+def guided(row: Row, guide: Estimate) -> Row:
     assert row.attitude and guide.above_ground_m
     attitude = replace(row.attitude, yaw_deg=guide.heading_deg)
     return replace(row, attitude=attitude, height=Height(guide.above_ground_m, Datum.GROUND))
@@ -130,7 +130,7 @@ def _alone(localizer: Localizer, row: Row) -> Answer:
     return Answer(REAL.verdict(Outcome(row.file, estimate, row.reference)), cpu_s)
 
 
-def _levelled(row: Row, camera: Camera, imagery: Imagery, gsd_m: float) -> Trial:
+def levelled(row: Row, camera: Camera, imagery: Imagery, gsd_m: float) -> Trial:
     image = row.observation().image
     assert image is not None and row.reference and row.height
     assert row.attitude and row.attitude.yaw_deg is not None
@@ -194,7 +194,7 @@ def _at_its_best(
         for trial, matches, matching_s in _matched(peer, each):
             for least, fit, tolerance_px in product(peer.least_confidences, fits, _TOLERANCES_PX):
                 start_s = time.process_time()
-                right, inliers = _judged(trial, matches, least, fit, tolerance_px)
+                right, inliers = judged(trial, matches, least, fit, tolerance_px)
                 cpu_s = matching_s + time.process_time() - start_s
                 setting = f"{resolution}, confidence {least:g}, {fit.__name__} {tolerance_px:g} px"
                 answers[setting].append(Answer(right, cpu_s, inliers))
@@ -223,7 +223,7 @@ def _matched(peer: Peer, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Match
         yield trial, matches, time.process_time() - start_s
 
 
-def _judged(
+def judged(
     trial: Trial, matches: Matches, least_confidence: float, fit: Fit, tolerance_px: float
 ) -> tuple[bool | None, int]:
     kept = matches.confidences >= least_confidence
