@@ -1,7 +1,9 @@
 """The part of the Earth that a map should cover."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,10 @@ from shapely.geometry.base import BaseGeometry
 
 from ..engines.arrays import Floats
 from ..engines.errors import InputError
-from .geodesy import Bounds, MapFrame, distance_m
+from .geodesy import MAX_SPAN_M, Bounds, MapFrame, distance_m, span_m
 
 CORRIDOR_MARGIN_M = 300.0  # the view from 120 m, a wide turn, and some drift
-MAX_SPAN_M = 600_000.0  # beyond it, one flat grid no longer has a true scale
-MAX_POINTS = 500_000
+MAX_POINTS = 200_000
 
 _STEP_M = 500.0  # an edge this short is straight in any projection
 _CIRCLE_QUARTER_SEGMENTS = 32
@@ -54,9 +55,13 @@ class Area:
     @classmethod
     def of(cls, shapes: Shapes, margin_m: float | None = None) -> "Area":
         """All the shapes, and `margin_m` around them. By default only lines get a margin."""
-        polygons = [
-            [_traced(np.vstack([ring, ring[:1]])) for ring in rings] for rings in shapes.polygons
-        ]
+        closed = [[np.vstack([ring, ring[:1]]) for ring in rings] for rings in shapes.polygons]
+        if sum(_steps(line).sum() for line in chain(shapes.lines, *closed)) > MAX_POINTS:
+            raise InputError(
+                f"The area's outline is too long: the limit is {MAX_POINTS:,} points, counting one "
+                f"for every {_STEP_M:.0f} m. Simplify it, or split it among several packs."
+            )
+        polygons = [[_traced(ring) for ring in rings] for rings in closed]
         lines = [_traced(line) for line in shapes.lines]
         centres = np.reshape(shapes.circles, (-1, 3))[:, :2]
         lat_deg, lon_deg = np.vstack([*(rings[0] for rings in polygons), *lines, centres]).T
@@ -81,6 +86,10 @@ class Area:
             )
         return cls(frame, shape_m)
 
+    @classmethod
+    def of_boxes(cls, frame: MapFrame, boxes_m: Iterable[Bounds]) -> "Area":
+        return cls(frame, shapely.union_all([shapely.box(*box_m) for box_m in boxes_m]))
+
     @property
     def centre(self) -> tuple[float, float]:
         """(lat_deg, lon_deg) of the middle of the box around it."""
@@ -93,7 +102,7 @@ class Area:
     def grown(self, margin_m: float) -> "Area":
         return Area(self.frame, _widened(self.shape_m, margin_m))
 
-    def projected(self, project: Any) -> BaseGeometry:
+    def projected(self, project: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> BaseGeometry:
         """The shape in other coordinates: `project(lat_deg, lon_deg)` gives (x, y)."""
         return shapely.transform(
             shapely.segmentize(self.shape_m, _STEP_M),
@@ -132,27 +141,22 @@ class Area:
 def _traced(points_deg: Floats) -> Floats:
     """With points added along each edge, which takes the short way round the Earth."""
     lat_deg, lon_deg = points_deg[:, 0], np.unwrap(points_deg[:, 1], period=360)
-    lengths_m = distance_m(lat_deg[:-1], lon_deg[:-1], lat_deg[1:], lon_deg[1:])
-    steps = np.ceil(np.maximum(lengths_m / _STEP_M, np.abs(np.diff(lon_deg)))).clip(min=1)
-    knots = np.concatenate([[0], np.cumsum(steps)])
-    if knots[-1] > MAX_POINTS:
-        raise InputError(
-            f"An outline is too long: the limit is {MAX_POINTS:,} points, counting one for every "
-            f"{_STEP_M:.0f} m. Simplify it, or split the area among several packs."
-        )
+    knots = np.concatenate([[0], np.cumsum(_steps(points_deg))])
     along = np.arange(knots[-1] + 1)
     return np.column_stack([np.interp(along, knots, lat_deg), np.interp(along, knots, lon_deg)])
 
 
+def _steps(points_deg: Floats) -> Floats:
+    """For each edge. Near a pole, a short one may still turn through many degrees."""
+    lengths_m = distance_m(*points_deg[:-1].T, *points_deg[1:].T)
+    turns_deg = np.abs(np.diff(np.unwrap(points_deg[:, 1], period=360)))
+    return np.asarray(np.ceil(np.maximum(lengths_m / _STEP_M, turns_deg)).clip(min=1))
+
+
 def _require_one_region(lat_deg: Floats, lon_deg: Floats, radius_m: float) -> None:
-    end = 0
-    for _ in range(2):  # the point farthest from any point is one end of the longest span
-        origin = np.full_like(lat_deg, lat_deg[end]), np.full_like(lon_deg, lon_deg[end])
-        spans_m = distance_m(*origin, lat_deg, lon_deg)
-        end = int(spans_m.argmax())
-    if (span_m := max(spans_m[end], 2 * radius_m)) > MAX_SPAN_M:
+    if (across_m := max(span_m(lat_deg, lon_deg), 2 * radius_m)) > MAX_SPAN_M:
         raise InputError(
-            f"The area spans {span_m / 1000:,.0f} km, and the limit for one map is "
+            f"The area spans {across_m / 1000:,.0f} km, and the limit for one map is "
             f"{MAX_SPAN_M / 1000:.0f} km. Check the order of its coordinates and a mission's "
             "home position, or split it among several packs."
         )

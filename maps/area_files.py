@@ -54,7 +54,10 @@ def read_route(path: Path) -> Route:
             f"{path} holds {len(lines)} lines, so it is not a route. Give a .plan or .waypoints "
             "mission, or a drawing with one line."
         )
-    return Route.through(lines[0], np.full(len(lines[0]), np.nan))
+    try:
+        return Route.through(lines[0])
+    except ValueError as error:
+        raise InputError(f"The line in {path} is not a route: {error}. Shorten it.") from error
 
 
 def _read(path: Path) -> Shapes | Route:
@@ -69,7 +72,8 @@ def _read(path: Path) -> Shapes | Route:
                     (n for n in archive.namelist() if n.lower().endswith(".kml")), "doc.kml"
                 )
                 return _kml(_bounded(path, archive.open(name).read))
-        text = content.decode("utf-8-sig", errors="replace").lstrip()
+        whole = content.decode(json.detect_encoding(content), errors="replace")
+        text = whole.lstrip()
         if text.startswith("<"):
             kind = "KML"
             return _kml(text)
@@ -80,7 +84,7 @@ def _read(path: Path) -> Shapes | Route:
             return plan_route(document) if "mission" in document else _geojson(document)
         if text.startswith("QGC WPL"):
             kind = "a waypoints file"
-            return waypoints_route(content.decode("utf-8-sig", errors="replace"))
+            return waypoints_route(whole)
     except _MALFORMED as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(
@@ -88,7 +92,7 @@ def _read(path: Path) -> Shapes | Route:
         ) from error
     raise InputError(
         f"{path} is not GeoJSON, KML, KMZ, a QGroundControl .plan or a Mission Planner "
-        ".waypoints file. Export the area as one of those, in UTF-8."
+        ".waypoints file. Export the area as one of those."
     )
 
 

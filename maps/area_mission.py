@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pyproj import Geod
 
-from ..engines.arrays import Floats
+from ..engines.arrays import Floats, Mask
 
 MAX_ITEMS = 65_535  # MAVLink counts them in 16 bits
 MAX_LENGTH_M = 20e6
@@ -21,8 +22,8 @@ _WAYPOINT, _RETURN_HOME, _LOITER_TO_HEIGHT, _JUMP = 16, 20, 31, 177
 # Commands that take the aircraft to their position. Others have one too, such as a camera's target.
 _GO_TO = {_WAYPOINT, 21, 22, 36, 82, 84, 85, 94, 192}
 _RADIUS_PARAMETER = {17: 2, 18: 2, 19: 2, _LOITER_TO_HEIGHT: 1, 34: 0}  # loiters and the orbit
-_ABOVE_SEA, _ABOVE_HOME = (0, 5), 3
-_GLOBAL_FRAMES = {*_ABOVE_SEA, 2, _ABOVE_HOME, 6, 10, 11}
+_ABOVE_SEA, _ABOVE_HOME, _ABOVE_TERRAIN = (0, 5), 3, (10, 11)
+_GLOBAL_FRAMES = {*_ABOVE_SEA, 2, _ABOVE_HOME, 6, *_ABOVE_TERRAIN}
 _COLUMNS = 12
 _STEP_M = 500.0
 _CIRCLE_POINTS = 25
@@ -34,31 +35,37 @@ _WGS84 = Geod(ellps="WGS84")
 class Route:
     points_deg: Floats  # (N, 2) latitude and longitude, near enough to be joined by straight lines
     along_m: Floats  # (N,) distance flown
-    height_m: float | None  # the median over that distance, above home or the terrain
+    heights_m: Floats  # (N,) on the way to each point, above the first; NaN where unknown
+    over_terrain: Mask  # (N,) where the height is above the ground below instead
 
     @classmethod
-    def through(cls, corners_deg: Floats, heights_m: Floats) -> "Route":
-        """Along geodesics. A leg is flown at the height of its end, which is NaN if unknown."""
+    def through(
+        cls, corners_deg: Floats, heights_m: ArrayLike = math.nan, over_terrain: ArrayLike = False
+    ) -> "Route":
+        """Along geodesics. A leg counts as flown at the lower of its ends that are in the air."""
         lat_deg, lon_deg = corners_deg.T
         bearings_deg, _, legs_m = _WGS84.inv(lon_deg[:-1], lat_deg[:-1], lon_deg[1:], lat_deg[1:])
         if legs_m.sum() > MAX_LENGTH_M:
             raise ValueError(f"it is over {MAX_LENGTH_M / 1000:,.0f} km long")
         steps = np.ceil(legs_m / _STEP_M).astype(int)
         leg = np.repeat(np.arange(len(steps)), steps)
-        into_m = (np.arange(1, len(leg) + 1) - (steps.cumsum() - steps)[leg]) / steps[leg]
-        into_m *= legs_m[leg]
-        on_lon_deg, on_lat_deg, _ = _WGS84.fwd(
+        into_m = (
+            legs_m[leg] * (np.arange(1, len(leg) + 1) - (steps.cumsum() - steps)[leg]) / steps[leg]
+        )
+        end_lon_deg, end_lat_deg, _ = _WGS84.fwd(
             lon_deg[leg], lat_deg[leg], bearings_deg[leg], into_m
         )
-        flown_m = heights_m[1:][leg]
-        aloft = flown_m > 0
-        weights = (legs_m[leg] / steps[leg])[aloft][flown_m[aloft].argsort()].cumsum()
+        aloft_m = np.broadcast_to(
+            np.where(np.greater(heights_m, 0), heights_m, np.nan), len(lat_deg)
+        )
+        ends = np.concatenate([[0], leg + 1])
+        starts = np.maximum(ends - 1, 0)
+        lower = np.where(np.isnan(aloft_m[ends]) | (aloft_m[starts] < aloft_m[ends]), starts, ends)
         return cls(
-            np.vstack([corners_deg[:1], np.column_stack([on_lat_deg, on_lon_deg])]),
+            np.vstack([corners_deg[:1], np.column_stack([end_lat_deg, end_lon_deg])]),
             np.concatenate([[0.0], (legs_m.cumsum() - legs_m)[leg] + into_m]),
-            float(np.sort(flown_m[aloft])[weights.searchsorted(weights[-1] / 2)])
-            if aloft.any()
-            else None,
+            aloft_m[lower],
+            np.broadcast_to(over_terrain, len(lat_deg))[lower].astype(bool),
         )
 
 
@@ -150,19 +157,20 @@ def _fly(home: _Item, items: list[_Item]) -> Route:
     if len(items) > MAX_ITEMS:
         raise ValueError(f"it has over {MAX_ITEMS:,} items")
     home_m = home.parameters[6] if home.place_deg else math.nan
-    corners = [(*home.place_deg, math.nan)] if home.place_deg else []
+    corners = [(*home.place_deg, math.nan, False)] if home.place_deg else []
     for item in _in_order_flown(items):
         if item.command == _RETURN_HOME and corners:
-            corners.append((*corners[0][:2], math.nan))
+            corners.append((*corners[0][:2], math.nan, False))
         elif item.command in _GO_TO or item.command in _RADIUS_PARAMETER:
             place_deg = item.place_deg or (corners[-1][:2] if corners else None)
             height_m = item.parameters[6] - (home_m if item.frame in _ABOVE_SEA else 0.0)
             if place_deg:
-                corners += [(*point_deg, height_m) for point_deg in _track(item, *place_deg)]
-    if len({corner[:2] for corner in corners}) < 1 + (not items):
+                height = height_m, item.frame in _ABOVE_TERRAIN
+                corners += [(*point_deg, *height) for point_deg in _track(item, *place_deg)]
+    if not (items and corners):
         raise ValueError("it has no waypoint with a position")
     table = np.array(corners)
-    return Route.through(table[:, :2], table[:, 2])
+    return Route.through(table[:, :2], table[:, 2], table[:, 3])
 
 
 def _track(item: _Item, lat_deg: float, lon_deg: float) -> list[tuple[float, float]]:

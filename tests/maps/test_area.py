@@ -152,7 +152,7 @@ def test_a_mission_is_flown_as_the_autopilot_would(saved, write):
     )
     route = read_route(saved(text))
     assert route.along_m[-1] == pytest.approx(2000 + 2000 + 2100 + 628 + 4100, abs=3)
-    assert route.height_m == 80
+    assert np.interp([500, 5000, 6400], route.along_m, route.heights_m).tolist() == [80, 80, 120]
     assert np.abs(route.points_deg[:, 1] - 8).max() < 0.002
 
 
