@@ -1,0 +1,1 @@
+"""Predicts, before flight, where a map will give fixes."""
