@@ -23,6 +23,7 @@ else:
 _MAX_MB = 1
 # What a line that is not TOML looks like, and its cure. The first that fits is given.
 _SLIPS = {
+    "\N{NO-BREAK SPACE}": "It has a no-break space, as text from a web page does. Type it again.",
     r"^[^=\[]*$": "Start a title or a remark with #, and write a setting as key = value.",
     r"\\": "Write a path with / in place of \\.",
     r"=\s*[-+]?\d+,\d": "Write a decimal point, not a comma.",

@@ -44,7 +44,8 @@ class MapGuard:
             raise pack.damage
         if pack.verified:
             return
-        for self.checked_share in pack.verifying():
+        for share in pack.verifying():
+            self.checked_share = share
             if stop.wait(_REST_S) or pack is not self._current():
                 return
         log.info("Checked all of %s", pack.path)

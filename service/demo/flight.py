@@ -109,14 +109,15 @@ def fly_demo(
             )
             score = _score(autopilot.estimator.fused, aircraft, scenery, caption, plot)
             if report.outcomes:
-                received = (
-                    "; ".join(f"{k.lower()} {v}" for k, v in score.figures().items())
-                    if score
-                    else "nothing"
-                )
-                facts = {"Scene": caption, "At the autopilot": received}
+                facts = {"Scene": caption, "At the autopilot": _received(score)}
                 report.write(page, title="Demo flight without GNSS", facts=facts, rule=SIMULATED)
     return Outcome(score, plot, page) if score else None
+
+
+def _received(score: Score | None) -> str:
+    if score is None:
+        return "No position arrived."
+    return " ".join(f"{name}: {value}." for name, value in score.figures().items())
 
 
 def _score(

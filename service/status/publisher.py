@@ -13,6 +13,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+import numpy as np
+
 from ..config import StatusSettings
 from . import server
 from .health import health, metrics
@@ -78,7 +80,7 @@ class Publisher:
                 }
                 if scene.map_jpeg is not sent_map:
                     news["map_jpeg"] = sent_map = scene.map_jpeg
-                process.stdin.write(json.dumps(news).encode() + b"\n")
+                process.stdin.write(json.dumps(news, default=np.generic.item).encode() + b"\n")
                 process.stdin.flush()
                 self._stop.wait(_PERIOD_S)
         finally:

@@ -13,7 +13,7 @@ from ..localization.frame import to_grey
 from ..localization.records import Place, Reason
 from ..pictures.drawing import jpeg_base64
 from ..pictures.map_view import MapView
-from .snapshot import Snapshot
+from .snapshot import Snapshot, Tally
 
 _MAP_PX = 640
 _CAMERA_PX = 480
@@ -35,13 +35,14 @@ class Scene:
         self._view: MapView | None = None
         self._drawn = 0.0  # when: it names the picture, even across a restart
         self._trail: deque[Place | None] = deque(maxlen=_TRAIL_SNAPSHOTS)
-        self._recent: deque[Snapshot] = deque(maxlen=_RATE_SNAPSHOTS)
+        self._recent: deque[tuple[float, Tally]] = deque(maxlen=_RATE_SNAPSHOTS)
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         place = snapshot.place
         self._trail.append(place)
-        self._recent.append(snapshot)
-        view = self._follow(snapshot, place or snapshot.receiver)
+        self._recent.append((snapshot.time_s, snapshot.tally))
+        receiver = _near(snapshot.pack, snapshot.receiver)
+        view = self._follow(snapshot, place or receiver)
 
         def pixel(place: Place | None) -> list[float] | None:
             return view.pixels(place.lat_deg, place.lon_deg).round(1).tolist() if place else None
@@ -55,7 +56,7 @@ class Scene:
                 "credit": " · ".join(snapshot.pack.manifest.attribution),
                 "aircraft_px": pixel(place),
                 "sigma_px": place.sigma_m / view.gsd_m if place else None,
-                "receiver_px": pixel(snapshot.receiver),
+                "receiver_px": pixel(receiver),
                 "trail": self._trail_path(view),
             },
         }
@@ -97,8 +98,8 @@ class Scene:
     def _camera(self, snapshot: Snapshot) -> dict[str, Any] | None:
         if snapshot.image is None:
             return None
-        now, then = snapshot.tally, self._recent[0].tally
-        span_s = snapshot.time_s - self._recent[0].time_s
+        now, (then_s, then) = snapshot.tally, self._recent[0]
+        span_s = snapshot.time_s - then_s
         steps = now.statuses.total() - then.statuses.total()
         return {
             "picture": "data:image/jpeg;base64," + jpeg_base64(_small(snapshot.image), _QUALITY),
@@ -107,6 +108,13 @@ class Scene:
             "rate_hz": (now.camera_frames - then.camera_frames) / span_s if span_s else None,
             "latency_s": (now.total_latency_s - then.total_latency_s) / steps if steps else None,
         }
+
+
+def _near(pack: MapPack, place: Place | None) -> Place | None:
+    """A false fix may lie anywhere on Earth, and the map's grid does not reach that far."""
+    if place and pack.covers(*pack.frame.to_grid(place.lat_deg, place.lon_deg), _LEAST_SPAN_M):
+        return place
+    return None
 
 
 def _small(image: Image) -> Image:

@@ -190,7 +190,7 @@ def test_the_page_in_a_browser(aircraft, browser, pack, markup, monkeypatch):
     asked = browser.ask("performance.getEntriesByType('resource').map(entry => entry.name)")
     assert all(url.startswith(aircraft.daemon.page.url) for url in asked)
 
-    aircraft.estimate = replace(fix(pack), gnss=GnssAgreement(gap_m=80.0, alarm=True))
+    aircraft.estimate = replace(fix(pack), gnss=GnssAgreement(gap_m=80.0, alarm=np.True_))
     until(lambda: browser.text("h1") == "GNSS disagrees")
     aircraft.estimate = LOST
     until(lambda: ADVICE[Reason.NO_TEXTURE].cure in browser.text("#notices"))
@@ -242,6 +242,11 @@ def test_metrics_count_and_the_manual_lists_them_all(pack):
     manual = (Path(__file__).parents[2] / "docs/status.md").read_text()
     names = [family.name for family in text_string_to_metric_families(metrics(seen))]
     assert [name for name in (*names, *health(seen)) if f"`{name}" not in manual] == []
+
+
+def test_gnss_from_the_other_side_of_the_earth_leaves_the_map_in_view(pack):
+    shown = Scene().describe(snapshot(pack, LOST, receiver=Place(0.0, 98.0, 1.0)))["map"]
+    assert (shown["receiver_px"], shown["scale"][0]) == (None, "50 m")
 
 
 def test_the_map_follows_the_aircraft_and_its_trail_breaks_where_it_was_lost(pack):

@@ -86,6 +86,7 @@ def test_the_manuals_example_is_valid(tmp_path):
         (TEXT + '[recorder]\nfolder = "f"\nquota = 2', "'quota_gb' in [recorder]?"),
         (TEXT.replace("clip.mp4", "csi:front"), '"csi:0"'),
         ('mount = "fixed"\n' + TEXT, "Put [mount] on a line"),
+        (TEXT.replace("map = ", "map =\xa0"), "a no-break space"),
         ("My aircraft\n" + TEXT, "Start a title or a remark with #"),
         (TEXT + "delay_ms = 200,5", "a decimal point"),
         (TEXT + "baud = 115200;", "no semicolon"),
