@@ -29,7 +29,7 @@ from .manifest import (
     read_manifest,
 )
 from .pyramid import Cover, plan_cover, store_pyramid
-from .workers import Progress, Workers, open_workers
+from .workers import Progress, Workers, code_digest, open_workers
 
 _GDAL_CACHE_BYTES = 128 << 20  # the default is a share of the machine's memory, however large
 _QUIET_COVERAGE = 0.9
@@ -159,10 +159,9 @@ def _terrain(
 
 
 def _recipe(models: ModelFolder, *ingredients: object) -> str:
-    """A digest of all that the blocks depend on, this package's code included."""
-    digest = hashlib.sha256()
-    code = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    for each in (*code, sorted(models.digests.items()), *ingredients):
+    """A digest of all that the blocks depend on."""
+    digest = hashlib.sha256(code_digest())
+    for each in (sorted(models.digests.items()), *ingredients):
         digest.update(each if isinstance(each, bytes) else ascii(each).encode())
     return digest.hexdigest()
 

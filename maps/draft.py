@@ -180,6 +180,9 @@ def drafting(path: Path, recipe: str) -> Iterator[Draft]:
             if members.tell() < _WORTH_KEEPING_BYTES:
                 _remove(folder)
             raise
+        except KeyboardInterrupt:
+            _log.info("The work so far is in %s. Run the same command to resume.", folder)
+            raise
         (folder / _FILES[0]).replace(target)
         _remove(folder)
     parent = os.open(target.parent, os.O_RDONLY)

@@ -11,8 +11,9 @@ from ..engines.arrays import Floats
 from ..engines.detector import Landmarks
 from ..engines.errors import InputError
 from ..engines.graph import WINDOW_CELLS
-from ..engines.matcher import CELL_PX, MARGIN_PX
+from ..engines.matcher import CELL_PX, MARGIN_PX, Matcher
 from ..engines.model_folder import ModelFolder
+from ..engines.onnx_runtime import OnnxRuntimeEngine
 from .blocks import (
     BLOCK_PX,
     COLOUR,
@@ -32,9 +33,6 @@ from .index import build_index
 from .manifest import LevelRecord
 from .windows import encode_windows, windows_in
 from .workers import Task, Workers, step_name
-
-# The matcher sees a little further than the margin that the detector needs.
-_CONTEXT_PX = MARGIN_PX + 16
 
 _this_thread = threading.local()
 
@@ -70,7 +68,8 @@ class _Networks:
                 "them unchanged while it runs, and at that same path on every worker."
             )
         self.digests = models.digests
-        self.matcher = cache(models.matcher)
+        # In FP32 on the CPU: a map must not add its own rounding to that of a frame.
+        self.matcher = cache(lambda: Matcher(OnnxRuntimeEngine(models.files["matcher"], 1)))
         self.detector = cache(models.detector)
         self.graph = cache(models.graph)
 
@@ -90,15 +89,14 @@ def _describing(level: BlockReader, models: ModelFolder, keys: list[BlockKey]) -
 def _describe_block(level: BlockReader, models: ModelFolder, key: BlockKey) -> Product:
     """The note holds the landmarks centred in the block, placed from its corner."""
     networks = _networks(models)
-    side_px = BLOCK_PX + 2 * _CONTEXT_PX
-    top_px, left_px = (block * BLOCK_PX - _CONTEXT_PX for block in key)
+    side_px = BLOCK_PX + 2 * MARGIN_PX
+    top_px, left_px = (block * BLOCK_PX - MARGIN_PX for block in key)
     bgr, valid = level.imagery(top_px, left_px, side_px, side_px)
     grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
-    inner = slice(_CONTEXT_PX // CELL_PX, -_CONTEXT_PX // CELL_PX)
+    inner = slice(MARGIN_PX // CELL_PX, -MARGIN_PX // CELL_PX)
     descriptors = networks.matcher().describe(grey, valid)[inner, inner]
 
-    inner = slice(_CONTEXT_PX - MARGIN_PX, MARGIN_PX - _CONTEXT_PX)
-    found = networks.detector().detect(grey[inner, inner], valid[inner, inner])
+    found = networks.detector().detect(grey, valid)
     table = np.column_stack([found.boxes_px, found.scores, found.classes, found.features])
     table[:, :2] -= MARGIN_PX
     owned = ((table[:, :2] >= 0) & (table[:, :2] < BLOCK_PX)).all(axis=1)

@@ -1,10 +1,12 @@
 """The FAISS index that finds the windows of a level which resemble a query."""
 
 import io
+import itertools
 import logging
 import math
 import threading
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from ..engines.arrays import Floats, Ints
 from ..engines.graph import EMBEDDING_SIZE
-from .archive import Archive
+from .archive import Archive, DamagedPack
 from .blocks import (
     WINDOWS,
     BlockKey,
@@ -28,17 +30,20 @@ from .windows import centres_m, count_windows, decode_windows
 
 MAX_EXACT_WINDOWS = 8192  # about 7 km2 at 0.6 m/px
 
-_DIMENSIONS_A_CODE = 2
-_PROBED_LISTS = 96
+_PROBED_LISTS = 128
 _TRAINING_PER_LIST = 40
 _LEAST_TRAINING = 8192
 _ADDED_BLOCKS = 128  # at a time
+_PART_BYTES = 16 << 20  # stored in parts, so that loading it needs no second copy
 _CACHED_BLOCKS = 128  # of embeddings, 150 kB each
 _GPU_SCRATCH_BYTES = 64 << 20
 _MAX_GPU_NEIGHBOURS = 2048
 
 _log = logging.getLogger(__name__)
 _gpu_lock = threading.Lock()  # FAISS's GPU resources serve one thread at a time
+# Newer FAISS counts this in numbers, not queries, and raised it so far that the windows of a view
+# go without BLAS and take three times as long.
+faiss.cvar.distance_compute_blas_threshold = 20
 
 
 def build_index(
@@ -51,9 +56,10 @@ def build_index(
         advance(len(ordered))
         return {}
     read = partial(_read_block, archive, level)
-    lists = round(math.sqrt(count))
-    # Four-bit codes are compared 32 at a time in the CPU's registers ("fast scan").
-    layout = f"IVF{lists},PQ{EMBEDDING_SIZE // _DIMENSIONS_A_CODE}x4fs"
+    lists = round(2 * math.sqrt(count))
+    # Four bits a number, compared 32 windows at a time in the CPU's registers ("fast scan").
+    # Two bits lose several points of recall on real frames.
+    layout = f"IVF{lists},PQ{EMBEDDING_SIZE}x4fs"
     index: Any = faiss.index_factory(EMBEDDING_SIZE, layout, faiss.METRIC_INNER_PRODUCT)
     index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1  # or FAISS advises
     step = max(count // max(lists * _TRAINING_PER_LIST, _LEAST_TRAINING), 1)
@@ -65,10 +71,7 @@ def build_index(
         corners.append(corners_cell)
         index.add(embeddings)
         advance(len(batch))
-    content = io.BytesIO()
-    faiss.write_index(index, faiss.PyCallbackIOWriter(content.write))
-    index_member, corners_member = _members(level)
-    return {index_member: content.getvalue(), corners_member: encode_array(np.concatenate(corners))}
+    return {**_encode(index, level), _corners_member(level): encode_array(np.concatenate(corners))}
 
 
 class TileIndex:
@@ -84,19 +87,16 @@ class TileIndex:
         self._block = lru_cache(_CACHED_BLOCKS)(partial(_read_block, archive, level))
         self._index: Any
         self._on_gpu = None
-        index_member, corners_member = _members(level)
-        self._exact = index_member not in archive.entries
+        self._exact = _corners_member(level) not in archive.entries
         if self._exact:
             corners_cell, embeddings = _join(_read_block(archive, level, key) for key in self._keys)
             self._index = faiss.IndexFlatIP(EMBEDDING_SIZE)
             self._index.add(embeddings)
             self._on_gpu = _copy_to_gpu(self._index)
         else:
-            # FAISS trusts what it parses, and sees only what has passed its checksum.
-            content = io.BytesIO(archive.read(index_member))
-            self._index = faiss.read_index(faiss.PyCallbackIOReader(content.read))
+            self._index = _decode(archive, level)
             self._index.nprobe = _PROBED_LISTS
-            corners_cell = decode_array(archive.read(corners_member))
+            corners_cell = decode_array(archive.read(_corners_member(level)))
         self.centres_m = centres_m(corners_cell, gsd_m)  # (windows, 2) east, north
 
     def __len__(self) -> int:
@@ -145,8 +145,37 @@ class TileIndex:
         return scores, ids
 
 
-def _members(level: int) -> tuple[str, str]:
-    return f"{level}/index.faiss", f"{level}/corners.npy"
+def _corners_member(level: int) -> str:
+    return f"{level}/corners.npy"
+
+
+def _encode(index: Any, level: int) -> dict[str, bytes]:
+    parts = [io.BytesIO()]
+
+    def write(content: bytes) -> int:
+        if parts[-1].tell() >= _PART_BYTES:
+            parts.append(io.BytesIO())
+        return parts[-1].write(content)
+
+    faiss.write_index(index, faiss.PyCallbackIOWriter(write))
+    return {f"{level}/index/{number}": part.getvalue() for number, part in enumerate(parts)}
+
+
+def _decode(archive: Archive, level: int) -> Any:
+    """FAISS trusts what it parses, and sees only parts that have passed their checksums."""
+    names, part = (f"{level}/index/{number}" for number in itertools.count()), io.BytesIO()
+
+    def read(size: int) -> bytes:
+        nonlocal part
+        if not (content := part.read(size)):
+            with suppress(DamagedPack):  # raised below, not through FAISS
+                part = io.BytesIO(archive.read(next(names)))
+        return content or part.read(size)
+
+    try:
+        return faiss.read_index(faiss.PyCallbackIOReader(read))
+    except RuntimeError as error:
+        raise archive.damage or archive.condemn("FAISS cannot read its index") from error
 
 
 def _counts(archive: Archive, level: int, keys: list[BlockKey]) -> Ints:

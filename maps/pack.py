@@ -128,7 +128,7 @@ class MapPack(PackHeader):
         return self._archive.damage
 
     def verifying(self) -> Iterator[float]:
-        """Check every byte, if that is still to do, a few megabytes a step. Gives the share done."""
+        """Check every byte, if that is still to do, in short steps. Gives the share done."""
         self._archive.require_intact()
         if not self.verified:
             yield from self._archive.verifying()

@@ -1,12 +1,14 @@
 """Runs one task a block, on all cores or on a Dask cluster, in order and in bounded memory."""
 
+import hashlib
 import logging
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby, islice
+from pathlib import Path
 
 from ..engines.errors import InputError
 from .blocks import BlockKey, block_member, z_order
@@ -20,6 +22,7 @@ _MOST_BATCH_BITS = 4  # 4 x 4 blocks, which share most of the neighbours that th
 _BATCHES_A_WORKER = 8  # at least, so that all finish at about the same time
 _MOST_AHEAD = 128  # batches, of up to 10 MB each
 _CONNECT_TIMEOUT_S = 10
+_PACKAGE = Path(__file__).parent
 
 _log = logging.getLogger(__name__)
 
@@ -87,6 +90,11 @@ def open_workers(
     return _cluster(progress, scheduler) if scheduler else _threads(progress, threads)
 
 
+def code_digest() -> bytes:
+    """Of this package. Blocks from different versions of it must not meet in one pack."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.glob("*.py"))))).digest()
+
+
 def _run_batch(task: Task, keys: list[BlockKey]) -> list[Product]:
     return [task(key) for key in keys]
 
@@ -125,8 +133,21 @@ def _cluster(progress: Progress | None, scheduler: str) -> Iterator[Workers]:
             raise InputError(
                 f"The Dask scheduler at {scheduler} has no workers. Start them with `dask worker`."
             )
+        if any(
+            each != code_digest() for each in client.run(code_digest, on_error="return").values()
+        ):
+            raise InputError(
+                "A Dask worker runs another Pilotage than this machine, or none. Install the same "
+                "version on the scheduler and every worker."
+            )
         _log.info("Building on %d threads of the cluster.", count)
-        yield Workers(client.get_executor(pure=False), count, progress)
+        try:
+            yield Workers(client.get_executor(pure=False), count, progress)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise InputError(
+                f"The Dask cluster at {scheduler} has failed ({type(error).__name__}). Look at its "
+                "logs, then run the same command to resume."
+            ) from error
 
 
 def usable_cores() -> int:

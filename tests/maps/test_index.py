@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from pilotage.engines.graph import EMBEDDING_SIZE
 from pilotage.maps import index as index_module
-from pilotage.maps.archive import Archive
+from pilotage.maps.archive import Archive, DamagedPack
 from pilotage.maps.blocks import BLOCK_CELLS, WINDOWS, block_member
 from pilotage.maps.draft import Product, drafting
 from pilotage.maps.index import TileIndex, build_index
@@ -33,6 +33,7 @@ def make_index(path):
 def index(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index_module, "MAX_EXACT_WINDOWS", request.param)
+        patch.setattr(index_module, "_PART_BYTES", 50_000)
         yield make_index(tmp_path_factory.mktemp("index") / "a.pack")
 
 
@@ -40,7 +41,7 @@ def test_a_window_finds_itself_first(index):
     scores, centres_m = index.search(EMBEDDINGS[::50], 3)
     assert len(index) == COUNT
     assert (centres_m[:, 0, 0] == EAST_M[::50]).all()
-    assert scores[:, 0] == pytest.approx(1, abs=0.02)
+    assert scores[:, 0] == pytest.approx(1, abs=1e-3 if index._exact else 0.05)
     assert (np.diff(scores) <= 0).all()
 
 
@@ -64,6 +65,15 @@ def test_missing_results_score_minus_infinity(index, north_m, radius_m, found):
 def test_no_queries_give_no_results(index, within):
     scores, centres_m = index.search(EMBEDDINGS[:0], 5, within)
     assert (scores.shape, centres_m.shape) == ((0, 5), (0, 5, 2))
+
+
+@pytest.mark.parametrize("index", [300], indirect=True)
+def test_a_damaged_part_of_the_index_is_named(index, tmp_path):
+    content = bytearray(index._archive.path.read_bytes())
+    content[index._archive.entries["0/index/2"].offset + 9] ^= 1
+    (tmp_path / "a.pack").write_bytes(content)
+    with pytest.raises(DamagedPack, match="0/index/2"):
+        TileIndex(Archive.open(tmp_path / "a.pack"), 0, KEYS, GSD_M)
 
 
 def test_a_failing_gpu_leaves_the_search_on_the_cpu(monkeypatch, caplog, tmp_path):

@@ -23,7 +23,7 @@ def test_build_info_and_upgrade(pilotage, small_pack, other_models, tmp_path):
     assert status == 0
     assert imagery.name in out
     assert "© [b]Us" in out
-    assert err.count("matcher.onnx runs on") == 1
+    assert err.count("yolov8-graph.onnx runs on") == 1
     assert "Describing" in err
 
     imagery.unlink()

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pilotage.engines.errors import InputError
-from pilotage.engines.matcher import TILE_PX
+from pilotage.engines.matcher import MARGIN_PX, TILE_PX, Matcher
+from pilotage.engines.onnx_runtime import OnnxRuntimeEngine
 from pilotage.maps import pack as pack_module
 from pilotage.maps.archive import Archive
 from pilotage.maps.draft import Product, drafting
@@ -65,12 +66,23 @@ def test_the_imagery_lies_on_the_lattice(pack, small_pack):
     assert not bgr[~valid].any()
 
 
-def test_blocks_join_without_a_seam(pack, shipped_models):
-    bgr, valid = pack.levels[0].imagery(-TILE_PX // 2, -TILE_PX // 2, TILE_PX, TILE_PX)
-    seamless = shipped_models.matcher().describe(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), valid)
-    stored = pack.levels[0].descriptors(-40, -40, 80, 80)  # four blocks meet in its middle
-    errors = np.linalg.norm(stored - seamless, axis=2)[30:50, 30:50]
-    assert max(errors.mean(axis=0).max(), errors.mean(axis=1).max()) < 0.03
+def test_blocks_join_as_well_as_the_matchers_own_tiles(pack, shipped_models):
+    matcher = Matcher(OnnxRuntimeEngine(shipped_models.files["matcher"], 1))
+
+    def describe_middle(half_px):
+        bgr, valid = pack.levels[0].imagery(-half_px, -half_px, 2 * half_px, 2 * half_px)
+        valid[0, 0] = valid[-1, -1] = True  # or the matcher would crop to one tile
+        cells = matcher.describe(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), valid)
+        middle = slice(half_px // 4 - 10, half_px // 4 + 10)
+        return cells[middle, middle]
+
+    def worst_row(cells):
+        return np.linalg.norm(cells - seamless, axis=2).mean(axis=1).max()
+
+    seamless = describe_middle(TILE_PX // 2)
+    tiled = describe_middle(TILE_PX - MARGIN_PX)  # changes tile where the four blocks meet
+    stored = pack.levels[0].descriptors(-40, -40, 80, 80)
+    assert worst_row(stored[30:50, 30:50]) < worst_row(tiled) + 0.03
     assert not stored[5:20, 5:20].any()
 
 

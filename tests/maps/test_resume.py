@@ -119,9 +119,12 @@ def test_two_builds_do_not_share_a_draft(tmp_path):
 
 
 def test_a_full_disk_is_named(tmp_path):
-    with drafting(tmp_path / "a", "recipe") as draft, Path("/dev/full").open("wb", 0) as full:
-        with pytest.raises(InputError, match="No space left.*resume"):
-            draft._append(full, b"block")
+    with (
+        drafting(tmp_path / "a", "recipe") as draft,
+        Path("/dev/full").open("wb", 0) as full,
+        pytest.raises(InputError, match=r"No space left.*resume"),
+    ):
+        draft._append(full, b"block")
 
 
 def test_a_cluster_builds_the_same_bytes(small_pack, shipped_models, tmp_path, monkeypatch):
@@ -135,6 +138,9 @@ def test_a_cluster_builds_the_same_bytes(small_pack, shipped_models, tmp_path, m
             build_pack(*arguments, **options)
         cluster.scale(1)
         cluster.wait_for_workers(1)
+        with monkeypatch.context() as patch, pytest.raises(InputError, match="same version"):
+            patch.setattr(workers, "_PACKAGE", tmp_path)
+            build_pack(*arguments, **options)
         monkeypatch.setattr(features, "_networks", None)  # here, but not in the worker's process
         build_pack(*arguments, **options)
     assert (tmp_path / "a.pack").read_bytes() == small_pack.read_bytes()
