@@ -48,7 +48,9 @@ class Shelf:
     def precisions(self) -> list[str]:
         return [precision for precision in PRECISIONS if self.plan(precision).exists()]
 
-    def why_empty(self) -> str:
+    def why_missing(self) -> str:
+        if built := self.precisions():
+            return f"its only engine is in {built[0].upper()}"
         keys = {path.name.split(".")[-4] for path in self.folder.glob(f"{self.name}.*.*.*.plan")}
         if self.model_key in keys:
             return "its engine is stale: TensorRT, Pilotage, the GPU or its power mode has changed"

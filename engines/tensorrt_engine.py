@@ -109,7 +109,7 @@ def load_built(model_path: Path, precisions: Sequence[str] = PRECISIONS) -> Tens
     shelf = Shelf.of(model_path, describe_platform())
     precision = next((each for each in precisions if each in shelf.precisions()), None)
     if precision is None:
-        raise RuntimeError(f"{shelf.why_empty()}. {_CURE}")
+        raise RuntimeError(f"{shelf.why_missing()}. {_CURE}")
     plan = read_checked(shelf.plan(precision))
     if plan is None:
         raise RuntimeError(f"its engine is damaged. {_CURE}")

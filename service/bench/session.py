@@ -80,7 +80,7 @@ def run_bench(
             )
             runs.append(_measure(job, engines))
             progress(_STAGE, len(runs), len(backends))
-            if not any(timing.total_ms for timing in runs[0].timings):
+            if runs[0].total_ms("track") is None:
                 break  # no other back end will find a fix either
     first = runs[0]
     return Report(
@@ -104,7 +104,7 @@ def judge(run: Run, budget_ms: float | None) -> str | None:
     if (track_ms := run.total_ms("track")) is None:
         cure = "Check the map with `pilotage map check`"
         if run.timings[0].frames == "flight":
-            cure = "Check with `pilotage replay` that the flight is over this map"
+            cure = "Check with `pilotage replay` that the flight has times and is over this map"
         return f"No frame was tracked, so there is nothing to time. {cure}."
     if budget_ms is not None and track_ms.p99 > budget_ms:
         return f"A tracked frame takes {track_ms.p99:g} ms at p99. The budget is {budget_ms:g} ms."

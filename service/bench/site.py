@@ -87,7 +87,8 @@ class Site:
             raster, "w", "GTiff", _SIDE_PX, _SIDE_PX, 3, crs, transform, "uint8", nodata=0
         ) as file:
             file.write((np.maximum(self._bgr, 1) * self._valid[..., None]).transpose(2, 0, 1)[::-1])
-        build_pack([raster], output, models, accuracy_m=self._pack.accuracy_m)
+        accuracy_m = max(self._pack.accuracy_m, self._gsd_m)
+        build_pack([raster], output, models, accuracy_m=accuracy_m)
         return output
 
     def _best_places(self, places_m: Floats) -> list[Floats]:

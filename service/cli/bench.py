@@ -1,6 +1,5 @@
 """`pilotage bench`"""
 
-import logging
 import re
 from pathlib import Path
 from typing import Annotated
@@ -49,7 +48,6 @@ def bench(
     from ..bench.session import run_bench
     from ..bench.table import report_lines
 
-    logging.getLogger("pilotage.maps").setLevel(logging.ERROR)  # remarks on a temporary pack
     with progress_bars() as progress:
         report = run_bench(
             pack,

@@ -12,6 +12,7 @@ from pilotage.engines.onnx_runtime import OnnxRuntimeEngine, has_cuda_provider
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import distance_m
 from pilotage.maps.pack import MapPack
+from pilotage.service.bench.backends import installed_backends, try_backend
 from pilotage.service.cli.main import app
 from pilotage.service.doctor.engines import check_engines
 from pilotage.service.doctor.finding import Grade
@@ -40,6 +41,10 @@ def require_every_engine_to_pass(weights_dir):
     assert built == {name: "FP32" if "graph" in name else "FP16" for name in shipped}
     for finding in findings():
         assert finding.grade is Grade.OK and "runs on TensorRT" in finding.text
+    assert installed_backends()[:2] == ["tensorrt-fp16", "tensorrt-fp32"]
+    assert try_backend("tensorrt-fp16", open_models(None))["matcher.onnx"].endswith("FP16")
+    with pytest.raises(RuntimeError, match=r"only engine is in FP16.*--precision both"):
+        try_backend("tensorrt-fp32", open_models(None))
 
 
 def test_every_shipped_model_passes_with_fp16_really_rounded(fake_gpu, weights_dir):
