@@ -2,20 +2,20 @@
 
 import sys
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import onnx
 from pilotage.engines.agreement import MAX_RMS_ERROR, Tensors, worst_difference
-from pilotage.engines.arrays import Floats
 from pilotage.engines.backend import Loader, imposing
 from pilotage.engines.half_precision import MAX_MAGNITUDE, peak_magnitudes, tensors_of_type, to_half
 from pilotage.engines.half_simulation import simulate_half
 from pilotage.engines.onnx_runtime import OnnxRuntimeEngine
 from pilotage.maps.geodesy import distance_m
-from pilotage.service.engine_samples import every_detector, sample_inputs
+from pilotage.service.engine_samples import Listener, every_detector, sample_inputs
 from pilotage.service.flightlog.folder import read_flight
 from pilotage.service.flightlog.replay import flight_frames
 from pilotage.service.flightlog.score import Outcome, score
@@ -37,13 +37,7 @@ def compare(shop: Workshop, every: int, scratch: Path) -> Iterator[Figure]:
         if half := to_half(onnx.load(path), samples):
             halves[path], simulated[path] = half, scratch / path.name
             onnx.save(simulate_half(half), simulated[path])
-    heard: dict[Path, list[Tensors]] = defaultdict(list)
-
-    class Listener(OnnxRuntimeEngine):
-        def run(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
-            if len(kept := heard[self._path]) < _KEPT_INPUTS * every:
-                kept.append({name: array.copy() for name, array in inputs.items()})
-            return super().run(inputs)
+    heard: dict[Path, deque[Tensors]] = defaultdict(partial(deque, maxlen=_KEPT_INPUTS * every))
 
     def rounding(path: Path, threads: int) -> OnnxRuntimeEngine:
         return OnnxRuntimeEngine(simulated.get(path, path), threads)
@@ -54,9 +48,9 @@ def compare(shop: Workshop, every: int, scratch: Path) -> Iterator[Figure]:
             return fly(pack, shop.models, frames, flight.camera, alone)
 
     for name, alone in (("each frame alone", True), ("tracking", False)):
-        yield from _fixes(name, flown(Listener, alone), flown(rounding, alone))
+        yield from _fixes(name, flown(partial(Listener, heard), alone), flown(rounding, alone))
     for path, half in halves.items():
-        inputs = heard[path][::every]
+        inputs = list(heard[path])[::every]
         names = tensors_of_type(onnx.shape_inference.infer_shapes(half), onnx.TensorProto.FLOAT16)
         peak = max(peak_magnitudes(onnx.load(simulated[path]), names, inputs).values())
         yield Figure(f"  {path.name}: largest FP16 value", peak, _COUNT, most=MAX_MAGNITUDE)

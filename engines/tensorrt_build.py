@@ -61,8 +61,12 @@ def build_engines(
         write_checked(path, plan)
         return Attempt(precision, difference)
 
-    whole = onnx.load(model_path)
-    if "fp16" in precisions and (half := to_half(whole, samples)):
+    whole, half = onnx.load(model_path), None
+    try:
+        half = to_half(whole, samples) if "fp16" in precisions else None
+    except Exception as error:  # ONNX's and ONNX Runtime's errors share no other base
+        yield Attempt("fp16", fault=f"it cannot be converted: {error}")
+    if half:
         yield attempt(half, "fp16")
     else:
         shelf.plan("fp16").unlink(missing_ok=True)  # flight would prefer it

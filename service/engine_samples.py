@@ -4,7 +4,8 @@ Noise would not do. It excites nothing in a detector, and tells nothing of the l
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableSequence
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -24,6 +25,20 @@ _GSD_M = 0.6
 _CORNER_STEP_CELLS = 4 * POOL_CELLS
 
 
+class Listener(OnnxRuntimeEngine):
+    """Runs a model on the CPU in FP32, and keeps its inputs under its path in `heard`."""
+
+    def __init__(
+        self, heard: Mapping[Path, MutableSequence[Tensors]], model_path: Path, threads: int
+    ) -> None:
+        super().__init__(model_path, threads)
+        self._heard = heard[model_path]
+
+    def run(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
+        self._heard.append({name: array.copy() for name, array in inputs.items()})
+        return super().run(inputs)
+
+
 def every_detector(models: ModelFolder) -> list[ModelFolder]:
     """The folder with each detector that it holds in full, its present one first."""
     held = [
@@ -37,17 +52,7 @@ def every_detector(models: ModelFolder) -> list[ModelFolder]:
 def sample_inputs(models: ModelFolder) -> dict[Path, list[Tensors]]:
     """For each of the folder's files, by listening to the flight's own code on the CPU."""
     heard: dict[Path, list[Tensors]] = defaultdict(list)
-
-    class Listener(OnnxRuntimeEngine):
-        def __init__(self, model_path: Path, threads: int) -> None:
-            super().__init__(model_path, threads)
-            self._heard = heard[model_path]
-
-        def run(self, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
-            self._heard.append({name: array.copy() for name, array in inputs.items()})
-            return super().run(inputs)
-
-    with imposing(Listener):
+    with imposing(partial(Listener, heard)):
         matcher, detector, graph = models.matcher(), models.detector(), models.graph()
     starts = np.arange(0, TILE_PX // CELL_PX - WINDOW_CELLS // 2, _CORNER_STEP_CELLS)
     corners_cell = np.stack(np.meshgrid(starts, starts), axis=-1).reshape(-1, 2)

@@ -211,6 +211,14 @@ def test_fp32_takes_over_from_an_fp16_engine_that_disagrees(fake_gpu, model, dis
     assert load_engine(model).backend.endswith("GiB) in FP32")
 
 
+def test_a_model_that_cannot_be_converted_is_built_in_fp32(fake_gpu, model, monkeypatch):
+    def refuse(*arguments, **options):
+        raise onnx.checker.ValidationError("an unknown operator")
+
+    monkeypatch.setattr(onnx.checker, "check_model", refuse)
+    assert build(model) == {"fp16": "it cannot be converted: an unknown operator", "fp32": None}
+
+
 def test_asking_for_fp32_takes_fp16_out_of_flight(fake_gpu, model):
     assert build(model, ["fp16", "fp32"]) == {"fp16": None, "fp32": None}
     assert load_engine(model).backend.endswith("FP16")
