@@ -64,8 +64,9 @@ ADVICE = {
         "camera's delay.",
     ),
     Reason.UNCERTAIN: Advice(
-        "The place was proved, but its sigma is past the limit.",
-        "Calibrate the mount, or raise `max_sigma_m` if the autopilot can use a looser position.",
+        "The place was proved, but its sigma is past the limit, or the ground seems to lean.",
+        "Check the mount's roll and pitch. Over steep ground, build the map with `--dem`. Raise "
+        "`max_sigma_m` only if the autopilot can use a looser position.",
     ),
     Reason.SEARCHING: Advice(
         "A search of the map is under way.",
