@@ -7,6 +7,7 @@ Run it on an otherwise idle machine. The ground and the packs are kept in the wo
 import argparse
 import math
 import multiprocessing
+import os
 import shutil
 import statistics
 import sys
@@ -18,7 +19,9 @@ from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import cv2
 from pilotage.engines.model_folder import ModelFolder
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import Bounds
@@ -43,6 +46,7 @@ _STRIP_M = 11_000  # the widest file of ground
 _SEEN_M = 3000  # the middle of the world, which frames are taken over
 _SMALLEST_M = Bounds(-500, -500, 500, 500)
 _HEIGHTS_M = (100.0, 150.0)
+_AS_IN_FLIGHT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _SECONDS, _MS, _MB, _TIMES = "{:.2f} s", "{:.1f} ms", "{:.0f} MB", "{:.2f} x"
 
 
@@ -79,7 +83,9 @@ class Bench:
     def flight(self, km2: int) -> Iterator[Figure]:
         """The same frames at every size. The aircraft also roams, to fill the pack's caches."""
         flights = {**self._flights, "roaming": self._scattered(km2, 30)}
-        opening, verifying, results, peak_mb = _afresh(_fly, self._pack(km2), self._models, flights)
+        with patch.dict(os.environ, _AS_IN_FLIGHT):
+            flown = _afresh(_fly, self._pack(km2), self._models, flights)
+        opening, verifying, results, peak_mb = flown
         yield Figure("opening: wall time", opening.wall_s, _SECONDS, most=2)
         yield Figure("opening: CPU time", opening.cpu_s, _SECONDS)
         yield Figure("verifying the rest: wall time", verifying.wall_s, _SECONDS)
@@ -166,6 +172,7 @@ def _fly(
     path: Path, models: ModelFolder, flights: dict[str, list[Sighting]]
 ) -> tuple[Clocks, Clocks, dict[str, list[tuple[Clocks, bool | None]]], float]:
     """Each frame's time, and whether its fix is right; None without one."""
+    cv2.setNumThreads(1)
     start = Clocks.now()
     with MapPack.open(path) as pack:
         opening, localizer = start.since(), Localizer(pack, CAMERA, models)

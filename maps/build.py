@@ -14,7 +14,7 @@ import rasterio
 from ..engines.model_folder import ModelFolder
 from .archive import Archive
 from .area import Area
-from .blocks import COLOUR, VALID, block_boxes_m, block_member, encode_array, z_order
+from .blocks import COLOUR, VALID, block_boxes_m, block_member, encode_array
 from .draft import Draft, Product, drafting, require_replaceable
 from .elevation import read_terrain
 from .features import store_features
@@ -31,7 +31,7 @@ from .manifest import (
 from .pyramid import Cover, plan_cover, store_pyramid
 from .workers import Progress, Workers, code_digest, open_workers
 
-_GDAL_CACHE_BYTES = 128 << 20  # the default is a share of the machine's memory, however large
+_GDAL_CACHE_BYTES = 256 << 20  # the default is a share of the machine's memory, however large
 _QUIET_COVERAGE = 0.9
 
 _log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ def _copy_ground(old: Archive, manifest: Manifest, draft: Draft, workers: Worker
     """Terrain and compressed imagery, as they are and in the order of a build."""
     names = list(TERRAIN_MEMBERS) if manifest.terrain else []
     for number, level in enumerate(manifest.levels):
-        for key in sorted(level.blocks, key=z_order):
+        for key in sorted(level.blocks):
             names += [block_member(number, key, part) for part in (COLOUR, VALID)]
     with workers.stage("Copying imagery", len(names)):
         for name in names:

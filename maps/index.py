@@ -5,8 +5,8 @@ import itertools
 import logging
 import math
 import threading
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -74,6 +74,17 @@ def build_index(
     return {**_encode(index, level), _corners_member(level): encode_array(np.concatenate(corners))}
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """On busy cores, OpenMP's threads spin waiting for each other far longer than they work."""
+    before = faiss.omp_get_max_threads()  # a setting of the calling thread alone
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
+
+
 class TileIndex:
     """Thread-safe. A large level keeps only short codes in memory."""
 
@@ -102,6 +113,7 @@ class TileIndex:
     def __len__(self) -> int:
         return len(self.centres_m)
 
+    @_one_thread()
     def search(
         self, embeddings: Floats, k: int, within: tuple[float, float, float] | None = None
     ) -> tuple[Floats, Floats]:

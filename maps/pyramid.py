@@ -87,7 +87,7 @@ def store_pyramid(
     records: list[LevelRecord] = []
     with workers.stage("Reading imagery", sum(map(len, keys))):
         for number, gsd_m in enumerate(gsds_m):
-            workers.run(draft, COLOUR, number, keys[number], task_for)
+            workers.run(draft, COLOUR, number, keys[number], task_for, in_rows=True)
             level, area_px = _survey(draft, number, keys[number])
             blocks, area_km2 = tuple(sorted(level.keys)), area_px * gsd_m**2 / 1e6
             needed_px = 0 if number else WINDOW_PX**2  # half a window is no map by itself

@@ -85,8 +85,9 @@ def resample(
         return None
 
     # OpenCV puts whole coordinates at pixel centres, and GDAL at corners.
-    down, across = _spread(grid.height_px), _spread(grid.width_px)
-    x_px, y_px = down @ (knots_px - start[:, None, None] - 0.5).astype(np.float32) @ across.T
+    knots_px = (knots_px - start[:, None, None] - 0.5).astype(np.float32)
+    across_px = _spread(knots_px.transpose(0, 2, 1), grid.width_px).transpose(0, 2, 1)
+    x_px, y_px = _spread(np.ascontiguousarray(across_px), grid.height_px)
     box_x, box_y = map(_box_kernel, footprint_px / shrink)
 
     def warp(layer: Image) -> Image:
@@ -130,10 +131,13 @@ def blend(
     return summed * (valid / np.maximum(covered, 0.5))[..., None], valid
 
 
-def _spread(length_px: int) -> Floats:
-    """The (length_px, knots) matrix that interpolates linearly from the knots to every pixel."""
-    position = np.arange(length_px) * (_KNOTS - 1) / length_px
-    return np.asarray(np.maximum(1 - np.abs(position[:, None] - np.arange(_KNOTS)), 0), np.float32)
+def _spread(knots: Floats, length_px: int) -> Floats:
+    """(2, knots, N) to (2, length_px, N), linearly. A matrix product would wake BLAS's threads."""
+    before, part = np.divmod(np.arange(length_px) * (_KNOTS - 1), length_px)
+    spread = np.diff(knots, axis=1).take(before, axis=1)
+    spread *= (part / length_px).astype(np.float32)[:, None]
+    spread += knots.take(before, axis=1)
+    return spread
 
 
 def _box_kernel(width_px: float) -> Floats:

@@ -53,17 +53,19 @@ class Workers:
         level: int,
         keys: Collection[BlockKey],
         task_for: Callable[[list[BlockKey]], Task],
+        in_rows: bool = False,
     ) -> None:
         """Add to the draft a step for each block that lacks one.
 
         The order is always the same, so the pack depends neither on the workers nor on a kill.
+        Blocks go in squares, or `in_rows`, as files that are stored line by line need.
         """
         missing = [key for key in keys if step_name(kind, level, key) not in draft]
         self.advance(len(keys) - len(missing))
         # Executor.map would submit everything at once, and hold every result that is ready.
         submitted = (
             (batch, self._executor.submit(_run_batch, task_for(batch), batch))
-            for batch in self._batches(missing)
+            for batch in self._batches(missing, in_rows)
         )
         waiting = deque(islice(submitted, min(2 * self._count, _MOST_AHEAD)))
         while waiting:
@@ -73,10 +75,11 @@ class Workers:
                 draft.add(step_name(kind, level, key), product)
                 self.advance(1)
 
-    def _batches(self, keys: list[BlockKey]) -> Iterator[list[BlockKey]]:
+    def _batches(self, keys: list[BlockKey], in_rows: bool) -> Iterator[list[BlockKey]]:
         share = len(keys) // (_BATCHES_A_WORKER * self._count)
         bits = min(max(share.bit_length() - 1, 0), _MOST_BATCH_BITS)
-        for _, batch in groupby(sorted(keys, key=z_order), lambda key: z_order(key) >> bits):
+        place = _row_order if in_rows else z_order
+        for _, batch in groupby(sorted(keys, key=place), lambda key: place(key) >> bits):
             yield list(batch)
 
 
@@ -93,6 +96,10 @@ def open_workers(
 def code_digest() -> bytes:
     """Of this package. Blocks from different versions of it must not meet in one pack."""
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_PACKAGE.glob("*.py"))))).digest()
+
+
+def _row_order(key: BlockKey) -> int:
+    return (key[0] << 32) + key[1]
 
 
 def _run_batch(task: Task, keys: list[BlockKey]) -> list[Product]:
