@@ -334,7 +334,7 @@ class Localizer:
 
     def _estimate(self, observation: Observation) -> Estimate:
         stages.begin("filter")
-        track, covariance = self._track, self._covariance()
+        track, covariance, attitude = self._track, self._covariance(), observation.attitude
         reason = self._search_reason if self._reason is Reason.SEARCHING else self._reason
         limit_m = self._fix_limit_m() if reason is None else self._settings.max_sigma_m
         claimed = self._placed and report.largest_sigma(covariance) <= limit_m
@@ -351,6 +351,7 @@ class Localizer:
             reason=reason or Reason.UNCERTAIN,
             heading_deg=report.heading_of(track),
             above_ground_m=None if track.datum is None else track.height_m,
+            lean_deg=report.lean_of(track, attitude) if self._placed and attitude else None,
             calibration=report.calibration_of(track),
             gnss=self._gnss.agreement,
             relocations=self._relocations,

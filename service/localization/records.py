@@ -137,6 +137,9 @@ class Estimate:
     reason: Reason | None = None  # None exactly when the status is FIX
     heading_deg: float | None = None
     above_ground_m: float | None = None
+    lean_deg: float | None = (
+        None  # of the ground against the reported down: a hill, or a false tilt
+    )
     calibration: Calibration | None = None
     gnss: GnssAgreement = GnssAgreement()
     relocations: int = 0  # counts proved moves to a place that the track had ruled out

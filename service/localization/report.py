@@ -8,8 +8,8 @@ from ...engines.arrays import Floats
 from ...maps.pack import MapPack
 from .dynamics import COMPASS_BIAS, LOG_HEIGHT_SCALE, MOUNT, VELOCITY
 from .filter import Filter
-from .pose import HEADING, clockwise
-from .records import Calibration, Place, Velocity
+from .pose import HEADING, SLOPE, TILT, clockwise, end_from_camera
+from .records import Attitude, Calibration, Place, Velocity
 
 
 def largest_sigma(covariance: Floats) -> float:
@@ -38,6 +38,14 @@ def velocity_of(track: Filter) -> Velocity | None:
 
 def heading_of(track: Filter) -> float | None:
     return math.degrees(track.mean[HEADING] + track.north_rad) % 360 if track.oriented else None
+
+
+def lean_of(track: Filter, attitude: Attitude) -> float:
+    fitted, reported = track.pose, track.pose
+    reported[TILT] = 0.0
+    normal = np.append(fitted[SLOPE], 1.0) @ end_from_camera(fitted, attitude)
+    along = normal @ end_from_camera(reported, attitude)[2] / math.hypot(*normal)
+    return math.degrees(math.acos(min(along, 1.0)))
 
 
 def calibration_of(track: Filter) -> Calibration:

@@ -201,7 +201,7 @@ def test_repeating_ground_gives_a_refusal(make_site, landscape):
     assert statuses(site.fly(site.frames([(-60.0, 20.0), (60.0, 20.0)]))) == {Status.NONE}
 
 
-@pytest.mark.parametrize("pitch_deg", [15.0, 30.0])
+@pytest.mark.parametrize("pitch_deg", [15.0, 25.0])
 def test_a_camera_that_tilts_more_than_it_says_gives_no_confident_position(site, pitch_deg):
     frames = site.frames([(-100.0, 0.0), (-40.0, 0.0)], plan={"camera_pitch_deg": pitch_deg})
     level = damaged(
