@@ -47,8 +47,8 @@ _SLOPE_MEMORY_M = 150.0
 _LEAST_SLOPE_SIGMA = 0.012
 # A camera that tilts more than it reports sees the ground lean, just as a hillside does. The more
 # that the lean passes a likely one, the more of it is taken for such an error.
-_LIKELY_LEAN = 0.12
-_LEAN_DOUBT = {False: 2.0, True: 8.0}  # without and with an elevation model to rule out a hill
+_LIKELY_LEAN, _STEEP_LEAN = 0.12, 0.25
+_LEAN_DOUBT = {False: 0.5, True: 1.5}  # without and with an elevation model to rule out a hill
 _TERRAIN_M2_PER_M = {False: 0.3, True: 0.05}  # how fast the ground's height becomes unknown
 _OFFSET_M2_PER_M = {Datum.GROUND: 0.05, Datum.RANGEFINDER: 0.0}
 _ZERO_SIGMA_M = {Datum.RANGEFINDER: 0.3, Datum.SEA_LEVEL: 8.0}
@@ -113,8 +113,9 @@ class Filter(Gaussian):
     def tilt_doubt_m(self) -> Floats:
         """One sigma, as a vector, of the error that a tilt taken for a slope would cause."""
         lean = max(self._lean, self.mean[SLOPE], key=lambda slope: math.hypot(*slope))
-        excess = max(math.hypot(*lean) - _LIKELY_LEAN, 0.0)
-        return np.asarray(lean * (excess * _LEAN_DOUBT[self._has_terrain] * self.height_m))
+        size = max(math.hypot(*lean), _LIKELY_LEAN)
+        share = (1 - _LIKELY_LEAN / size) * _LEAN_DOUBT[self._has_terrain]
+        return np.asarray(lean * (share * max(size / _STEEP_LEAN, 1.0) * self.height_m))
 
     def copy(self) -> "Filter":
         twin = copy.copy(self)
