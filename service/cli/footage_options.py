@@ -1,6 +1,5 @@
 """The options that `locate` and `replay` share."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,6 +74,6 @@ def make_folder(output: Path) -> None:
 
 
 def desk_threads() -> int:
-    # Only the affinity knows of taskset, and only Linux has it.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_THREADS)
+    from ...maps.workers import usable_cores
+
+    return min(usable_cores(), _MAX_THREADS)

@@ -106,6 +106,7 @@ def _draw(finder: "Finder", folder: Path, name: str, taken: set[str]) -> str | N
     """Two cards both hold a DJI_0001.JPG, so a name that is taken gets a number."""
     import cv2
 
+    from ..footage.photos import MATCH_SUFFIX
     from ..pictures.match import draw_match
 
     if (explanation := finder.explain_later()()) is None:
@@ -113,7 +114,7 @@ def _draw(finder: "Finder", folder: Path, name: str, taken: set[str]) -> str | N
     stem = Path(name).stem[:50]
     stem += f"-{len(taken) + 1}" if stem.lower() in taken else ""
     taken.add(stem.lower())
-    path = folder / f"{stem}.match.jpg"
+    path = folder / f"{stem}{MATCH_SUFFIX}"
     path.write_bytes(cv2.imencode(".jpg", draw_match(explanation))[1].tobytes())
     return str(path)
 

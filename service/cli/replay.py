@@ -13,6 +13,7 @@ from .options import MapOption, ModelsOption, progress_bars
 from .values import number_option
 
 _MAX_WARNINGS = 5
+_MOST_OF = 0.9  # a video's header gives its length only roughly
 
 _log = logging.getLogger(__name__)
 
@@ -128,6 +129,10 @@ def replay(
             facts["GNSS"] = f"for the first {gnss_until_s:g} s"
         report.write(output / REPORT_NAME, title=title, facts=facts | run.facts)
 
+    if len(report.outcomes) < _MOST_OF * run.count - 1:
+        _log.warning(
+            "Only %d of about %d frames could be decoded.", len(report.outcomes), run.count
+        )
     for problem in problems[:_MAX_WARNINGS]:
         _log.warning("%s.", problem.rstrip("."))
     if len(problems) > _MAX_WARNINGS:

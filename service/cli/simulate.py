@@ -133,6 +133,7 @@ def simulate(
     from ..flightlog.simulation import simulate_flight
     from ..flightlog.survey import fitting_height_m, survey_pattern, view_radius_m
     from ..flightlog.trajectory import Plan
+    from ..footage.ahead import ahead
     from ..localization.camera import Camera
     from ..localization.records import Datum
 
@@ -192,7 +193,7 @@ def simulate(
         _log.warning("At %.1f m a pixel the frames will be a blur. Raise --height-m.", ground.gsd_m)
 
     with FlightWriter(output, camera) as writer, progress_bars() as report:
-        for done, (truth, observation) in enumerate(flight, 1):
+        for done, (truth, observation) in enumerate(ahead(flight), 1):
             writer.add(observation, truth.reference)
             report("Rendering", done, len(flight))
     print(f"{output}: {len(flight)} frames, {len(flight) / rate_hz:.0f} s at {height_m:.0f} m")

@@ -7,6 +7,7 @@ import json
 import re
 import reprlib
 from collections.abc import Iterable
+from typing import Any
 from xml.etree import ElementTree
 
 Keys = dict[str, object]
@@ -129,7 +130,7 @@ def _numbers(keys: Keys, names: Iterable[str]) -> list[float]:
         value = _mapping(value).get("data")
     if isinstance(value, str):
         value = value.split()
-    rows = value if isinstance(value, list) else [value]
+    rows: list[Any] = value if isinstance(value, list) else [value]
     try:
         return [float(cell) for row in rows for cell in (row if isinstance(row, list) else [row])]
     except (TypeError, ValueError, OverflowError):

@@ -35,7 +35,7 @@ _MAX_HEIGHT_M = 30_000.0
 _MIN_RANGE_COSINE = math.cos(math.radians(70.0))  # flatter beams say little about the height
 _MAX_FRAME_BYTES = 1 << 30
 # A calibration belongs to the sensor's own rows and columns, whichever way up EXIF says it was.
-_DECODE_FLAGS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
+_DECODE_FLAGS = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
 _JPEG_QUALITY = 92
 
 
@@ -52,21 +52,23 @@ class Row:
     height: Height | None
     gnss: LatLon | None
 
-    def observation(self, warn: Callable[[str], None] | None = None) -> Observation:
+    def observation(
+        self, warn: Callable[[str], None] | None = None, *, grey: bool = False
+    ) -> Observation:
         """Has neither the reference nor GNSS. `warn` hears why, if it has no image either."""
         image = None
         try:
-            image = self._load()
+            image = self._load(grey)
         except InputError as error:
             if warn:
                 warn(str(error))
         return Observation(self.time_s, image, self.attitude, self.height)
 
-    def _load(self) -> Image:
+    def _load(self, grey: bool) -> Image:
         if self.path is None:
             raise InputError(f"{self.file!r} is missing")
         try:
-            image = read_image(self.path)
+            image = read_image(self.path, grey=grey)
         except OSError as error:
             raise InputError(f"{self.file!r} cannot be read") from error
         if image is None:
@@ -96,10 +98,12 @@ def read_flight(path: Path) -> Flight:
             f"{CAMERA_NAME} and the images; `pilotage simulate` makes one."
         )
     camera = read_camera(find_camera(path) or path / CAMERA_NAME)
-    rows = tuple(
-        _row(record, find(record.text("file")), camera)
-        for record in read_table(frames_path, _REQUIRED, _OPTIONAL, _NUMERIC, WHOLE_COLUMN)
-    )
+    records = read_table(frames_path, _REQUIRED, _OPTIONAL, _NUMERIC, WHOLE_COLUMN)
+    # A footer, such as a row of totals, stands where a frame should but names no file.
+    if records and "." in records[0].text("file"):
+        while (last := records[-1].text("file")) and "." not in last and not find(last):
+            records.pop()
+    rows = tuple(_row(record, find(record.text("file")), camera) for record in records)
     if not rows:
         raise InputError(f"{frames_path} lists no frames. Add one row for each image.")
     return Flight(path, camera, rows)
@@ -174,16 +178,19 @@ def encode_image(number: int, image: Image | None) -> tuple[str, bytes]:
     return f"{IMAGES_NAME}/{number:06d}{suffix}", cv2.imencode(suffix, image, options)[1].tobytes()
 
 
-def read_image(path: Path) -> Image | None:
-    """None unless the file is a whole 8 or 16 bit image."""
+def read_image(path: Path, *, grey: bool = False) -> Image | None:
+    """None unless the file is a whole 8 or 16 bit image. Grey decodes three times as fast."""
+    flags = _DECODE_FLAGS if grey else _DECODE_FLAGS | cv2.IMREAD_ANYCOLOR
     try:
-        image = _decode(path.read_bytes()) if path.stat().st_size <= _MAX_FRAME_BYTES else None
+        image = (
+            _decode(path.read_bytes(), flags) if path.stat().st_size <= _MAX_FRAME_BYTES else None
+        )
     except cv2.error:
         return None
     return image if image is not None and image.dtype in (np.uint8, np.uint16) else None
 
 
-def _decode(data: bytes) -> Image | None:
+def _decode(data: bytes, flags: int) -> Image | None:
     if data.startswith(b"\xff\xd8"):
         # OpenCV 4.10 fills the rest of a cut JPEG with an earlier frame, so look for the end
         # marker. The segments before the picture are skipped: a thumbnail has a marker too.
@@ -192,7 +199,7 @@ def _decode(data: bytes) -> Image | None:
             at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
         if data.find(b"\xff\xd9", at) < 0:
             return None
-    return cv2.imdecode(np.frombuffer(data, np.uint8), _DECODE_FLAGS) if data else None
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags) if data else None
 
 
 def _row(record: Record, path: Path | None, camera: Camera) -> Row:

@@ -55,14 +55,15 @@ def flight_frames(
     gnss_until_s: float | None = None,
     warn: Callable[[str], None] | None = None,
 ) -> Iterator[Frame]:
-    """The flight's frames, decoded one at a time. `warn` hears why an image could not be used."""
+    """Decoded to grey, one at a time. `warn` hears why an image could not be used."""
     positions = _gnss_positions(flight, gnss_until_s)
     _require_an_image(flight)
 
     def frames() -> Iterator[Frame]:
         for row, position in zip(flight.rows, positions, strict=True):
             gnss = Place(*position, GNSS_SIGMA_M) if position else None
-            yield Frame(replace(row.observation(warn), gnss=gnss), row.reference, row.file)
+            observation = replace(row.observation(warn, grey=True), gnss=gnss)
+            yield Frame(observation, row.reference, row.file)
 
     return frames()
 
@@ -98,7 +99,7 @@ def _gnss_positions(flight: Flight, until_s: float | None) -> list[LatLon | None
 
 def _require_an_image(flight: Flight) -> None:
     problems: list[str] = []
-    if all(row.observation(problems.append).image is None for row in flight.rows):
+    if all(row.observation(problems.append, grey=True).image is None for row in flight.rows):
         raise InputError(
             f"No frame of {flight.path} can be used: {problems[0]}. Check the file column of "
             f"{FRAMES_NAME}, and the width and height in {CAMERA_NAME}."

@@ -1,4 +1,4 @@
-"""Decoding in a thread, while the frame before is being located."""
+"""Decodes or renders frames in a thread, while the one before is being used."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

@@ -121,7 +121,7 @@ def read_autopilot_log(path: Path) -> AutopilotLog:
         ]
 
     body = joined(Mounting.FIXED)
-    angles = {
+    angles: dict[Mounting, list[Sample]] = {
         Mounting.FIXED: body,
         Mounting.GIMBAL: joined(Mounting.GIMBAL),
         Mounting.LEVEL: [(time_s, 0.0, 0.0, yaw_deg) for time_s, _, _, yaw_deg in body],

@@ -1,31 +1,21 @@
 """A video, with what the sensors said at each of its moments."""
 
-import logging
 import math
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...engines.arrays import Image
-from ...engines.errors import InputError
 from ..flightlog.files import printable
 from ..flightlog.replay import GNSS_SIGMA_M, Frame
 from ..localization.camera import Camera, angles_deg, ned_from_camera
 from ..localization.records import Attitude, Datum, Observation, Place
 from .aim import GUESSED_HEIGHT
-from .finder import Finder
 from .track import Channel, Track, slow_channel
 from .video import Video
 
-_PROBE_SHARES = (0.5, 0.25, 0.75, 0.38, 0.62, 0.12)  # of the video's length
-_ENOUGH_PROBES = 3
-_STRAIGHT_DOWN_DEG = 8.0  # a single fix tells the pitch to about half of this
-# A gimbal that nothing records may be moved at any time, so every fix has to measure its tilt.
-_UNLOGGED_SIGMA_DEG = 5.0
-
-_log = logging.getLogger(__name__)
+_LONGEST_S = 24 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +26,7 @@ class Film:
     carrier: Channel | None  # roll, pitch and yaw of what holds the camera; None is level
     has_heading: bool
     mount_deg: tuple[float, float, float]  # the camera's roll, pitch and yaw on that
-    mount_sigma_deg: float | None  # None while the pitch is only a guess
+    mount_sigma_deg: float | None  # None if nothing states the pitch
     attitude_sigma_deg: float = 0.0
     offset_s: float = 0.0  # the channels' time at the first frame
     zoom: Channel | None = None  # the focal length over the camera's
@@ -44,7 +34,9 @@ class Film:
 
     def frames(self, period_s: float, gnss_until_s: float | None = None) -> Iterator[Frame]:
         name = printable(self.video.path.name)
-        for time_s, image in self.video.frames(period_s, self._size_px):
+        for time_s, image in self.video.frames(
+            period_s, (self.camera.width_px, self.camera.height_px)
+        ):
             observation = self._observation(time_s, image)
             reference = self.track.position(time_s + self.offset_s)
             if reference and time_s < (gnss_until_s or 0.0):
@@ -62,9 +54,7 @@ class Film:
                 GUESSED_HEIGHT.metres,
                 facts | {"Height": "not recorded; searched for"},
             )
-        times_s = self.offset_s + np.arange(
-            self.video.duration_s + 2 if self.video.duration_s else 1e4
-        )
+        times_s = self.offset_s + np.arange(min(self.video.duration_s or math.inf, _LONGEST_S) + 2)
         logged = heights.get(Datum.TAKEOFF) or heights.get(Datum.SEA_LEVEL) or Channel()
         metres = logged.over(times_s)[:, 0]
         if np.isnan(metres).all():
@@ -72,45 +62,6 @@ class Film:
         metres += height_m - np.nanmedian(metres)
         moved = slow_channel(list(zip(times_s.tolist(), metres.tolist(), strict=True)))
         return replace(self, track=replace(self.track, heights={Datum.TAKEOFF: moved}), facts=facts)
-
-    def with_pitch_found(self, finder: Finder) -> "Film":
-        """Where nothing states it, the pitch at which a few frames fit the map."""
-        if self.mount_sigma_deg is not None:
-            return self
-        _log.info("Nothing states the camera's pitch, so a few frames are tried at several.")
-        found_deg: list[float] = []
-        film = self
-        for share in _PROBE_SHARES:
-            time_s = share * self.video.duration_s
-            observation = film._observation(time_s, self.video.frame_at(time_s, self._size_px))
-            _, attitude = finder.locate_and_aim(self.camera, observation)
-            if attitude and observation.attitude:
-                turn_deg = attitude.pitch_deg - observation.attitude.pitch_deg
-                found_deg.append(film.mount_deg[1] + turn_deg)
-                film = self._pitched(statistics.median_low(found_deg))
-            if len(found_deg) == _ENOUGH_PROBES:
-                break
-        if not found_deg:
-            raise InputError(
-                f"Nothing states the pitch of the camera in {self.video.path}, and none of "
-                f"{len(_PROBE_SHARES)} frames fits the map at any. Check that the map covers the "
-                "flight, and give --pitch-deg: 0 looks straight down."
-            )
-        pitch_deg = film.mount_deg[1] if abs(film.mount_deg[1]) > _STRAIGHT_DOWN_DEG else 0.0
-        fact = f"about {pitch_deg:.0f} degrees, by the map; --pitch-deg gives a smaller sigma"
-        return replace(
-            self._pitched(pitch_deg),
-            mount_sigma_deg=_UNLOGGED_SIGMA_DEG,
-            attitude_sigma_deg=max(self.attitude_sigma_deg, _UNLOGGED_SIGMA_DEG),
-            facts=self.facts | {"Pitch": fact},
-        )
-
-    @property
-    def _size_px(self) -> tuple[int, int]:
-        return self.camera.width_px, self.camera.height_px
-
-    def _pitched(self, pitch_deg: float) -> "Film":
-        return replace(self, mount_deg=(self.mount_deg[0], pitch_deg, self.mount_deg[2]))
 
     def _observation(self, time_s: float, image: Image | None) -> Observation:
         logged_s = time_s + self.offset_s

@@ -1,5 +1,6 @@
 """Finds single pictures on a map, when their tilt may be unknown and their edges cut off."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,27 +10,19 @@ import numpy as np
 
 from ...engines.model_folder import ModelFolder
 from ...maps.pack import MapPack
+from ..flightlog.files import printable
 from ..localization.camera import Camera
 from ..localization.explanation import Explanation
 from ..localization.localizer import Localizer
-from ..localization.records import (
-    Attitude,
-    Datum,
-    Estimate,
-    Height,
-    Observation,
-    Prior,
-    Reason,
-    Status,
-)
+from ..localization.records import Attitude, Estimate, Observation, Prior, Reason
 from ..localization.settings import LocalizerSettings
 from .aim import GIVEN_SIGMA_DEG, UNKNOWN_SIGMA_DEG
 from .photos import Photo
+from .tilt import LIKELY_PITCHES_DEG, FreeFit, as_found, fit_freely, is_match, refused
 
-_LIKELY_PITCHES_DEG = (0.0, 45.0, 25.0, 60.0)
-_REACH_DEG = 8.0  # a search finds a picture whose pitch is out by this much
-_SETTLED_DEG = 2.0
-_MOST_SETTLING_STEPS = 4
+_HOPELESS = (Reason.BAD_FRAME, Reason.NO_TEXTURE, Reason.NO_ATTITUDE, Reason.NO_HEIGHT)
+
+_log = logging.getLogger(__name__)
 
 
 class Finder:
@@ -47,7 +40,7 @@ class Finder:
         self.pack = pack
         self._models, self._prior, self._threads = models, prior, threads
         self._settings = settings or LocalizerSettings()
-        self._for_lone_pictures = lru_cache(maxsize=4)(self.new_localizer)
+        self._for_lone_pictures = lru_cache(maxsize=6)(self.new_localizer)
         self._for_series = lru_cache(maxsize=4)(self.new_localizer)
         self._latest: Localizer | None = None
 
@@ -72,9 +65,12 @@ class Finder:
     def follow(self, photo: Photo, observation: Observation) -> Estimate:
         """Tracks from this camera's last photo where that is safe, and else takes it alone."""
         if photo.aim.tilt_sigma_deg <= GIVEN_SIGMA_DEG and not photo.uncropped:
-            self._latest = self._for_series(photo.camera, photo.aim.tilt_sigma_deg)
-            if (estimate := self._latest.process(observation)).place:
-                return estimate
+            self._latest = tracker = self._for_series(photo.camera, photo.aim.tilt_sigma_deg)
+            if (estimate := tracker.process(observation)).place:
+                if not self._is_contradicted(photo, observation, estimate):
+                    return estimate
+                tracker.reset()
+                return refused(estimate)
         return self.locate(photo, observation)
 
     def locate(self, photo: Photo, observation: Observation) -> Estimate:
@@ -82,29 +78,46 @@ class Finder:
         if photo.aim.tilt_is_known:
             self._latest = self._for_lone_pictures(photo.camera, photo.aim.tilt_sigma_deg)
             estimate = self._latest.locate(observation)
+            if self._is_contradicted(photo, observation, estimate):
+                return refused(estimate)
         else:
-            estimate, _ = self.locate_and_aim(photo.camera, observation)
+            estimate = self.fit_at_any_pitch(photo.camera, observation).estimate
         return self._allow_for_cropping(photo, estimate)
 
-    def locate_and_aim(
-        self, camera: Camera, observation: Observation
-    ) -> tuple[Estimate, Attitude | None]:
-        """For a picture of unknown tilt, which its perspective then has to tell."""
-        self._latest = localizer = self._for_lone_pictures(camera, UNKNOWN_SIGMA_DEG)
-        stated = observation.attitude or Attitude(0.0, 0.0, None)
-        refusals = []
-        others_deg = [p for p in _LIKELY_PITCHES_DEG if abs(p - stated.pitch_deg) > _REACH_DEG]
-        for pitch_deg in (stated.pitch_deg, *others_deg):
-            guess = replace(observation, attitude=replace(stated, pitch_deg=pitch_deg))
-            estimate, attitude = _settle(localizer, guess)
-            if attitude:
-                return estimate, attitude
-            refusals.append(estimate)
-            if estimate.reason in (Reason.BAD_FRAME, Reason.NO_TEXTURE):
-                break
+    def fit_freely(self, camera: Camera, observation: Observation, *, thorough: bool) -> FreeFit:
+        self._latest = self._for_lone_pictures(camera, UNKNOWN_SIGMA_DEG)
+        return fit_freely(self._latest, observation, thorough=thorough)
+
+    def fit_at_any_pitch(self, camera: Camera, observation: Observation) -> FreeFit:
+        stated, failures = observation.attitude, []
+        for pitch_deg in LIKELY_PITCHES_DEG:
+            guess = replace(observation, attitude=stated and replace(stated, pitch_deg=pitch_deg))
+            fit = self.fit_freely(camera, guess, thorough=True)
+            if fit.attitude or fit.estimate.reason in _HOPELESS:
+                return fit
+            failures.append(fit)
+        # So that the likeliest guess is explained, and not the last.
+        localizer = self._for_lone_pictures(camera, UNKNOWN_SIGMA_DEG)
         localizer.reset()
-        localizer.track(observation)  # so that the likeliest guess is explained, not the last
-        return refusals[0], None
+        localizer.track(observation)
+        return failures[0]
+
+    def second_opinion(self, camera: Camera, observation: Observation, fix: Estimate) -> FreeFit:
+        localizer = self._for_lone_pictures(camera, UNKNOWN_SIGMA_DEG)
+        return fit_freely(localizer, as_found(observation, fix), thorough=False)
+
+    def _is_contradicted(self, photo: Photo, observation: Observation, estimate: Estimate) -> bool:
+        if not is_match(estimate):
+            return False
+        fit = self.second_opinion(photo.camera, observation, estimate)
+        if fit.attitude is None or not fit.contradicts(observation.attitude):
+            return False
+        _log.warning(
+            "%s shows a roll of %.0f and a pitch of %.0f degrees, far from those stated. Give "
+            "--roll-deg and --pitch-deg; over steep ground, build the map with --dem.",
+            *(printable(str(photo.path)), fit.attitude.roll_deg, fit.attitude.pitch_deg),
+        )
+        return True
 
     def _allow_for_cropping(self, photo: Photo, estimate: Estimate) -> Estimate:
         """A fix takes the picture's middle for the lens's axis, which a crop may have moved."""
@@ -121,31 +134,9 @@ class Finder:
         ) / (2 * math.cos(tilt_rad) ** 2)
         sigma_m = math.hypot(place.sigma_m, slack_m / 2)
         if not sigma_m <= self._settings.max_sigma_m:
-            return _refused(estimate)
+            return refused(estimate)
         return replace(
             estimate,
             place=replace(place, sigma_m=sigma_m),
             covariance_en_m2=estimate.covariance_en_m2 + (slack_m / 2) ** 2 * np.eye(2),
         )
-
-
-def _settle(localizer: Localizer, observation: Observation) -> tuple[Estimate, Attitude | None]:
-    """A fit leans toward the tilt that it started from, so it is repeated until it stays put."""
-    for _ in range(_MOST_SETTLING_STEPS):
-        estimate, guess = localizer.locate(observation), observation.attitude
-        learned, above_m = estimate.calibration, estimate.above_ground_m
-        if estimate.status is not Status.FIX or not (learned and guess and above_m):
-            return estimate, None
-        attitude = Attitude(
-            guess.roll_deg + learned.mount_roll_deg,
-            guess.pitch_deg + learned.mount_pitch_deg,
-            estimate.heading_deg,
-        )
-        if attitude.tilt_from_deg(guess) < _SETTLED_DEG:
-            return estimate, attitude
-        observation = replace(observation, attitude=attitude, height=Height(above_m, Datum.TAKEOFF))
-    return _refused(estimate), None
-
-
-def _refused(estimate: Estimate) -> Estimate:
-    return Estimate(estimate.time_s, Status.NONE, reason=Reason.UNCERTAIN)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image as Pillow
+from PIL import UnidentifiedImageError
 from PIL.ExifTags import Base
 
 from ...engines.arrays import Image
@@ -26,6 +27,7 @@ from .photo_lens import Lens, read_lens
 from .tags import Tags
 
 MAX_PHOTOS = 20_000
+MATCH_SUFFIX = ".match.jpg"  # of our own pictures, which may lie among the photos
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp"}
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP")
@@ -80,7 +82,8 @@ class Photo:
         grey = grey.resize(stored_px, Pillow.Resampling.BILINEAR, box)
         if self.orientation in _UPRIGHT:
             grey = grey.transpose(_UPRIGHT[self.orientation])
-        return np.clip(grey, 0, 65535).astype(np.uint16) if deep else np.asarray(grey)
+        levels = np.asarray(grey)
+        return levels.clip(0, 65535).astype(np.uint16) if deep else levels
 
 
 def find_photos(paths: Sequence[Path]) -> list[Path]:
@@ -134,7 +137,8 @@ def read_photo(path: Path, given: Given) -> Photo:
 
 
 def _is_photo(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file()
+    is_other = path.name.startswith(".") or path.name.endswith(MATCH_SUFFIX)
+    return path.suffix.lower() in _SUFFIXES and not is_other and path.is_file()
 
 
 @contextmanager
@@ -147,7 +151,7 @@ def _opened(path: Path) -> Iterator[Pillow.Image]:
             warnings.filterwarnings("ignore", module=r"PIL\.")
             with Pillow.open(file, formats=_FORMATS) as picture:
                 yield picture
-    except Pillow.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
             f"{name} is no JPEG, PNG, TIFF or WebP picture. Export a raw or HEIC photo as JPEG, "
             "with its metadata; a video goes to `pilotage replay`."

@@ -10,11 +10,12 @@ from ..flightlog.files import printable
 from ..flightlog.folder import CAMERA_NAME, FRAMES_NAME, find_camera, is_flight, read_flight
 from ..flightlog.replay import flight_frames, replay
 from ..flightlog.score import Outcome
-from ..localization.localizer import Localizer
+from ..report.report import Explains
 from .ahead import ahead
 from .album import in_time_order, locate_album, read_album
 from .film import Film
 from .finder import Finder
+from .follower import StatedTilt, UnstatedTilt
 from .given import Given
 from .mounting import Mounting
 from .photos import find_photos
@@ -52,7 +53,7 @@ class Request:
 class Run:
     outcomes: Iterator[Outcome]  # each is located when it is asked for
     count: int  # a video's is only what its header says
-    explainer: Localizer | Finder
+    explainer: Explains
     facts: dict[str, str] = field(default_factory=dict)
 
 
@@ -107,14 +108,19 @@ def _run_video(path: Path, request: Request, finder: Finder) -> Run:
     film = _film(path, request, finder).at_height(request.given.height_m)
     if request.gnss_until_s and not len(film.track.positions):
         raise InputError("--gnss-until needs positions, and the log has none. Leave it out.")
-    film = film.with_pitch_found(finder)
+    facts = film.facts
+    follower: StatedTilt | UnstatedTilt
+    if film.mount_sigma_deg is None:
+        follower = UnstatedTilt(finder, film)
+        facts = facts | {
+            "Pitch": "not recorded, so searched for; give --pitch-deg if it was steady"
+        }
+    else:
+        follower = StatedTilt(finder, film, film.mount_sigma_deg)
     period_s = 1 / (request.video.rate_hz or DEFAULT_RATE_HZ)
-    localizer = finder.new_localizer(
-        film.camera, film.mount_sigma_deg or 0.0, film.attitude_sigma_deg
-    )
     frames = ahead(film.frames(period_s, request.gnss_until_s))
-    outcomes = replay(localizer, frames, independent=request.independent)
-    return Run(outcomes, film.video.count(period_s), localizer, film.facts)
+    outcomes = replay(follower, frames, independent=request.independent)
+    return Run(outcomes, film.video.count(period_s), follower, facts)
 
 
 def _film(path: Path, request: Request, finder: Finder) -> Film:

@@ -112,8 +112,9 @@ def _growing_turns(
     frames: Iterable[tuple[float, Image]], camera: Camera, down: Floats
 ) -> Iterator[tuple[Floats, Floats]]:
     """Now and then, all the (N, 2) spans of time so far and the (N, 3) turns seen in them."""
-    spans_s, turns, told = [], [], 0
-    before_s, before = 0.0, None
+    spans_s: list[tuple[float, float]] = []
+    turns: list[Floats] = []
+    told, before_s, before = 0, 0.0, None
     for time_s, image in frames:
         if time_s > LONGEST_LOOK_S:
             break

@@ -62,12 +62,6 @@ class Video:
                     due_s = time_s + self._step_s(period_s)
                     yield time_s, _grey(image, size_px)
 
-    def frame_at(self, time_s: float, size_px: Size) -> Image | None:
-        with _capture(self.path) as capture:
-            capture.set(cv2.CAP_PROP_POS_MSEC, 1000 * time_s)
-            read, image = capture.read()
-        return _grey(image, size_px) if read else None
-
     def _step_s(self, period_s: float) -> float:
         return max(round(period_s / self.period_s), 1) * self.period_s
 

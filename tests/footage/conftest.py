@@ -1,10 +1,7 @@
 import csv
-import logging
 from dataclasses import dataclass
 
 import pytest
-from pilotage.service.cli.main import app
-from typer.testing import CliRunner
 
 from ..localization.conftest import make_site  # noqa: F401 (a fixture)
 
@@ -43,23 +40,12 @@ def oblique_flight(town):
 
 
 @pytest.fixture
-def pilotage(caplog):
-    """Runs a command, and gives what it printed. Bad input is raised."""
-    caplog.set_level(logging.INFO, "pilotage")
-
-    def run(*arguments):
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout
-
-    return run
-
-
-@pytest.fixture
-def replayed(pilotage, town, tmp_path, caplog):
+def replayed(pilotage, town, tmp_path):
     def run(flight, *options):
-        pilotage("replay", flight, "--map", town.pack.path, "-o", tmp_path / "out", *options)
-        rows = csv.DictReader((tmp_path / "out/fixes.csv").read_text().splitlines())
-        return Replayed(list(rows), caplog.text)
+        output = tmp_path / "out"
+        status, _, log = pilotage("replay", flight, "--map", town.pack.path, "-o", output, *options)
+        assert status == (0 if output.exists() else 2), log
+        lines = (output / "fixes.csv").read_text().splitlines() if status == 0 else []
+        return Replayed(list(csv.DictReader(lines)), log)
 
     return run

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -132,8 +133,8 @@ def test_a_video_with_a_dataflash_log_and_a_given_offset(replayed, states, fixed
     result = replayed(video, *options, "--pitch-deg", 0, "--offset-s", FIRST_FRAME / RATE_HZ)
     assert result.fix_share > 0.8
     assert max(result.errors_m) < 6
-    with pytest.raises(InputError, match="misses the log"):
-        replayed(video, *options, "--pitch-deg", 0, "--offset-s", 500)
+    shutil.rmtree(tmp_path / "out")
+    assert "misses the log" in replayed(video, *options, "--pitch-deg", 0, "--offset-s", 500).log
 
 
 def timed(images):

@@ -1,9 +1,9 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import cv2
 import pytest
-from pilotage.engines.errors import InputError
 from pilotage.service.flightlog.folder import read_flight
 
 from ..localization.conftest import CAMERA
@@ -22,7 +22,9 @@ def shoot(path, frame, image=None, geotag=None, tags=LENS, **changes):
 
 @pytest.fixture
 def locate(pilotage, town):
-    return lambda *words: json.loads(pilotage("locate", *words, "--map", town.pack.path, "--json"))
+    return lambda *words: json.loads(
+        pilotage("locate", *words, "--map", town.pack.path, "--json")[1]
+    )
 
 
 def test_photos_are_found_whatever_their_metadata_claims(
@@ -40,6 +42,14 @@ def test_photos_are_found_whatever_their_metadata_claims(
     assert all(result["error_m"] < min(2.5 * result["sigma_m"], 10) for result in results)
     assert results[5]["notes"] == ["tilt unknown"]
     assert results[3]["sigma_m"] > 2 * results[0]["sigma_m"]
+
+
+def test_a_false_tilt_is_refused_and_named(pilotage, town, oblique_flight, tmp_path):
+    path = shoot(tmp_path / "a.jpg", oblique_flight[2], GimbalPitchDegree=-77)
+    _, printed, errors = pilotage("locate", path, "--map", town.pack.path, "--geojson")
+    (feature,) = json.loads(printed)["features"]
+    assert (feature["geometry"], feature["properties"]["reason"]) == (None, "uncertain")
+    assert float(re.search(r"pitch of (\d+)", errors)[1]) == pytest.approx(35, abs=7)  # from 13
 
 
 def test_a_geotag_changes_only_the_error(locate, gimbal_flight, tmp_path):
@@ -66,7 +76,7 @@ def test_results_are_written_with_names_as_text(pilotage, town, gimbal_flight, t
     good = write_photo(tmp_path / name, gimbal_flight[3][1].image)
     (tmp_path / "cut.jpg").write_bytes(good.read_bytes()[:9000])
     options = "--hfov-deg", 80, "--pitch-deg", 0, "--height-m", 100, "-o", out
-    table = pilotage("locate", tmp_path, "--map", town.pack.path, *options).splitlines()
+    table = pilotage("locate", tmp_path, "--map", town.pack.path, *options)[1].splitlines()
     shown = str(good).replace("\x1b", "\ufffd")
     assert table[1].split()[:2] == [shown, "fix"]
     assert table[2].split()[1:3] == ["none", "bad_frame"]
@@ -87,11 +97,12 @@ def test_results_are_written_with_names_as_text(pilotage, town, gimbal_flight, t
 @pytest.mark.parametrize(
     ("content", "message"), [(None, "There is no"), (b"ftypheic", "Export a raw or HEIC")]
 )
-def test_what_is_no_photo_is_refused(locate, tmp_path, content, message):
+def test_what_is_no_photo_is_refused(pilotage, town, tmp_path, content, message):
     if content:
         (tmp_path / "a.jpg").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        locate(tmp_path / "a.jpg")
+    status, printed, errors = pilotage("locate", tmp_path / "a.jpg", "--map", town.pack.path)
+    assert (status, printed, errors.count("\n")) == (2, "", 1)
+    assert message in errors
 
 
 def test_a_folder_is_replayed_in_time_order_through_false_headings(
@@ -119,6 +130,6 @@ def test_real_frames_as_photos_are_right_and_foreign_ones_refused(pilotage, data
         path = tmp_path / row.path.name
         write_photo(path, seen.image, dji_xmp(seen), row.reference, FocalLengthIn35mmFilm=20)
     foreign = flights / "brighton-beach/frames/DJI_0024.JPG"
-    *ours, theirs = json.loads(pilotage("locate", tmp_path, foreign, "--map", pack, "--json"))
+    *ours, theirs = json.loads(pilotage("locate", tmp_path, foreign, "--map", pack, "--json")[1])
     assert [result["error_m"] < 20 for result in ours] == [True] * 4
     assert theirs["status"] == "none"

@@ -70,14 +70,24 @@ def test_a_video_with_its_gimbal_s_angles(replayed, gimbal_flight, tmp_path):
     assert max(result.errors_m) < 5
 
 
-def test_a_video_with_no_angles_and_no_true_height_has_them_found(
-    replayed, oblique_flight, tmp_path
-):
-    result = replayed(film(tmp_path, "air", oblique_flight))
-    pitch_deg = float(result.log.partition("Pitch: about ")[2].split()[0])
-    assert pitch_deg == pytest.approx(35, abs=4)
-    assert result.fix_share > 0.7
-    assert max(result.errors_m) < 12
+def test_a_gimbal_that_nothing_records_is_followed_as_it_moves(replayed, town, tmp_path):
+    leg, pitches_deg = [(-120.0, -20.0), (-10.0, -10.0)], [0] * 5 + [12, 24] + [36] * 3
+    flights = {p: town.frames(leg, plan={"camera_pitch_deg": p}) for p in set(pitches_deg)}
+    frames = [flights[pitch_deg][index] for index, pitch_deg in enumerate(pitches_deg)]
+    result = replayed(film(tmp_path, "air", frames))
+    assert "Height: not recorded" in result.log
+    assert result.fix_share > 0.8
+    assert max(result.errors_m) < 15
+    assert result.rows[4]["source"] == "track"
+    assert float(result.rows[-1]["mount_pitch_deg"]) == pytest.approx(36, abs=4)
+
+
+def test_a_false_pitch_gives_no_positions(replayed, oblique_flight, tmp_path):
+    result = replayed(
+        film(tmp_path, "rtk", oblique_flight[:3]), "--hfov-deg", 80, "--pitch-deg", 13
+    )
+    assert "far from those stated" in result.log
+    assert [row["lat"] for row in result.rows] == [""] * 3
 
 
 @pytest.mark.parametrize(
@@ -96,6 +106,5 @@ def test_a_bad_video_or_option_writes_nothing(
     video = film(tmp_path, "mini", gimbal_flight[:2])
     (tmp_path / "cut.mp4").write_bytes(video.read_bytes()[:5000])
     write_video(tmp_path / "bare.avi", [gimbal_flight[0][1].image], 1)
-    with pytest.raises(InputError, match=message):
-        replayed(tmp_path / name, *options)
+    assert message in replayed(tmp_path / name, *options).log
     assert not (tmp_path / "out").exists()

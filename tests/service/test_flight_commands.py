@@ -1,5 +1,4 @@
 import csv
-import sys
 
 import cv2
 import numpy as np
@@ -8,7 +7,6 @@ import rasterio
 from pilotage.maps.build import build_pack
 from pilotage.maps.geodesy import distance_m
 from pilotage.maps.imagery import open_imagery
-from pilotage.service.cli.main import main
 from pilotage.service.flightlog.effects import NO_EFFECTS
 from pilotage.service.flightlog.folder import read_flight
 from pilotage.service.flightlog.simulation import simulate_flight
@@ -39,17 +37,6 @@ def raster(tmp_path_factory):
     with rasterio.open(path, "w", "GTiff", 1000, 1000, 3, EPSG, transform, "uint8") as file:
         file.write(rgb)
     return path
-
-
-@pytest.fixture
-def pilotage(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pilotage", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_simulated_frame_is_centred_on_its_reference(pilotage, raster, tmp_path):

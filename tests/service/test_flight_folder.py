@@ -51,6 +51,7 @@ def with_segment(jpeg, payload):
         CLEAN.replace("-", "\u2212"),
         "Survey, north field\n\n" + CLEAN.replace("\n", "\n,,,,,,,\n\n# turned\n"),
         CLEAN + HEADER,
+        CLEAN + "Total,0.5,-292.5,511.25,1087.5,-1.5,2,270.25\nExported by the survey office",
         CLEAN.replace("frames/", ".\\Frames\\"),
         CLEAN.replace("frames/", "C:\\Users\\pilot\\flight\\frames\\"),
         CLEAN.replace("yaw_deg", "yaw_deg,note").replace("270.25", '270.25,"windy,\ngusts"'),
