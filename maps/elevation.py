@@ -19,7 +19,7 @@ from ..engines.errors import InputError
 from .files import open_each
 from .geodesy import Bounds, MapFrame
 from .raster import Raster, WrongKind
-from .resample import Grid, blend, resample
+from .resample import Grid, Layer, blend
 from .terrain import TILE_SAMPLES, TiledTerrain, fill_holes
 
 _MARGIN_M = 250.0  # the aircraft sees the map from a little outside it
@@ -34,8 +34,6 @@ _QUIET_COVERAGE = 0.95
 _HEIGHTS_ON_EARTH_M = (-500.0, 9000.0)  # anything else is a nodata value that was not declared
 _MAX_MEDIAN_SLOPE = 2.0  # no ground is that steep nearly everywhere, but a picture is
 _FOOT_M = 0.3048
-
-_Model = tuple[Raster, float, Bounds]  # with metres to its unit of height, and where it lies
 
 _log = logging.getLogger(__name__)
 
@@ -56,8 +54,8 @@ def read_terrain(
     boxes_m = np.reshape(boxes_m, (-1, 4))
     area_m = Bounds.around(boxes_m[:, ::2], boxes_m[:, 1::2])
     reach_m = area_m.grown(_MARGIN_M)
-    models = [
-        (part, unit_m, part.bounds_in(frame))
+    models: list[Layer] = [
+        (part, partial(_read_heights, unit_m), part.bounds_in(frame))
         for raster, unit_m in open_each(paths, _open_model)
         for part in raster.parts_in(frame, reach_m)
     ]
@@ -100,7 +98,7 @@ def _tiles_under(boxes_m: Floats, reach_m: Bounds, spacing_m: float) -> Mask:
 
 
 def _read_tiles(
-    models: list[_Model], frame: MapFrame, reach_m: Bounds, spacing_m: float, wanted: Mask
+    models: list[Layer], frame: MapFrame, reach_m: Bounds, spacing_m: float, wanted: Mask
 ) -> Iterator[tuple[Floats, Mask, tuple[int, int]]]:
     """Each wanted tile that has heights near it: its samples, which are known, and its place."""
     side, tile_m = TILE_SAMPLES, TILE_SAMPLES * spacing_m
@@ -108,12 +106,8 @@ def _read_tiles(
         chosen = wanted[top : top + _PIECE_TILES, left : left + _PIECE_TILES]
         corner_m = reach_m.west_m + left * tile_m, reach_m.north_m - top * tile_m
         grid = Grid(*corner_m, chosen.shape[1] * side, chosen.shape[0] * side, spacing_m)
-        layers = (
-            resample(raster, partial(_read_heights, unit_m), frame, grid, cv2.INTER_LINEAR)
-            for raster, unit_m, bounds_m in models
-            if bounds_m.overlaps(grid.bounds_m)
-        )
-        heights_m, known = blend(layers, grid, 1)
+        layers = (model for model in models if model[2].overlaps(grid.bounds_m))
+        heights_m, known = blend(layers, frame, grid, cv2.INTER_LINEAR, 1)
         if known.any():
             heights_m = fill_holes(heights_m[..., 0], known)
             for row, col in np.argwhere(chosen):

@@ -15,7 +15,7 @@ from .bands import Bands, require_picture
 from .files import open_each
 from .geodesy import MAX_SPAN_M, Bounds, MapFrame, span_m
 from .raster import Raster
-from .resample import Grid, blend, resample
+from .resample import Grid, blend
 
 _MIN_SIDE_PX = 16
 
@@ -34,7 +34,7 @@ class Imagery:
     frame: MapFrame
     bounds_m: Bounds
     sources: tuple[Source, ...]  # where they overlap, the first one shows
-    area: Area | None = None  # the part that is wanted; `read` is not limited to it
+    area: Area | None = None  # the part that is wanted; `read` keeps only to the box around it
 
     @property
     def gsd_m(self) -> float:
@@ -66,11 +66,9 @@ class Imagery:
         return np.reshape([source.bounds_m for source in self.sources], (-1, 4))
 
     def _mosaic(self, grid: Grid) -> tuple[Image, Mask]:
-        layers = (
-            resample(source.raster, source.bands.read, self.frame, grid, cv2.INTER_CUBIC)
-            for source in self.under(grid.bounds_m).sources
-        )
-        bgr, valid = blend(layers, grid, 3)
+        near = self.under(grid.bounds_m).sources
+        layers = ((source.raster, source.bands.read, source.bounds_m) for source in near)
+        bgr, valid = blend(layers, self.frame, grid, cv2.INTER_CUBIC, 3)
         return bgr if bgr.dtype == np.uint8 else np.clip(bgr + 0.5, 0, 255).astype(np.uint8), valid
 
 

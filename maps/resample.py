@@ -15,6 +15,8 @@ from .raster import Raster
 
 # Reads a window, shrunk to a (rows, columns) shape, as values and where they are valid.
 WindowReader = Callable[[DatasetReader, Window, tuple[int, int]], tuple[Image, Mask]]
+Layer = tuple[Raster, WindowReader, Bounds]  # and the box of the frame that it fills
+Place = tuple[slice, slice]  # rows and columns
 
 _PIECE_PX = 512  # bounds the memory that a read takes
 _KNOTS = 9  # a side; between these exactly projected points a projection is as good as linear
@@ -40,15 +42,27 @@ class Grid:
         """(east_m, north_m) of pixel centres."""
         return self.west_m + (column + 0.5) * self.gsd_m, self.north_m - (row + 0.5) * self.gsd_m
 
-    def pieces(self) -> Iterator[tuple[tuple[slice, slice], "Grid"]]:
+    def pieces(self) -> Iterator[tuple[Place, "Grid"]]:
         """Small grids that tile this one, each with its place in this one's array."""
         for top in range(0, self.height_px, _PIECE_PX):
             for left in range(0, self.width_px, _PIECE_PX):
-                rows = min(_PIECE_PX, self.height_px - top)
-                columns = min(_PIECE_PX, self.width_px - left)
-                corner_m = self.west_m + left * self.gsd_m, self.north_m - top * self.gsd_m
-                place = slice(top, top + rows), slice(left, left + columns)
-                yield place, Grid(*corner_m, columns, rows, self.gsd_m)
+                yield self._part(top, left, top + _PIECE_PX, left + _PIECE_PX)
+
+    def part_under(self, bounds_m: Bounds) -> tuple[Place, "Grid"]:
+        """The pixels that a box touches, and their place. There may be none."""
+        return self._part(
+            math.floor((self.north_m - bounds_m.north_m) / self.gsd_m),
+            math.floor((bounds_m.west_m - self.west_m) / self.gsd_m),
+            math.ceil((self.north_m - bounds_m.south_m) / self.gsd_m),
+            math.ceil((bounds_m.east_m - self.west_m) / self.gsd_m),
+        )
+
+    def _part(self, top: int, left: int, bottom: int, right: int) -> tuple[Place, "Grid"]:
+        top, bottom = (min(max(row, 0), self.height_px) for row in (top, bottom))
+        left, right = (min(max(column, 0), self.width_px) for column in (left, right))
+        corner_m = self.west_m + left * self.gsd_m, self.north_m - top * self.gsd_m
+        place = slice(top, bottom), slice(left, right)
+        return place, Grid(*corner_m, right - left, bottom - top, self.gsd_m)
 
 
 def resample(
@@ -106,27 +120,24 @@ def resample(
 
 
 def blend(
-    layers: Iterable[tuple[Image, Floats] | None], grid: Grid, channels: int
+    layers: Iterable[Layer], frame: MapFrame, grid: Grid, interpolation: int, channels: int
 ) -> tuple[Image, Mask]:
-    """Resampled layers, the first on top, as one: its values and where they are valid.
-
-    Takes no more layers than it needs.
-    """
+    """Resampled files, the first on top, as one: its values and where they are valid."""
     shape = grid.height_px, grid.width_px
-    summed = covered = None
-    for values, share in filter(None, layers):
-        if summed is None or covered is None:
-            if share.min() == 1:
-                return values, np.ones(shape, bool)
-            summed, covered = np.zeros((*shape, channels), np.float32), np.zeros(shape, np.float32)
+    summed, covered = np.zeros((*shape, channels), np.float32), np.zeros(shape, np.float32)
+    for raster, read, bounds_m in layers:
+        place, part = grid.part_under(bounds_m.grown(2 * max(raster.gsd_m, grid.gsd_m)))
+        if (covered[place] > 0.99).all():
+            continue
+        if not (layer := resample(raster, read, frame, part, interpolation)):
+            continue
+        values, share = layer
+        if share.shape == shape and share.min() == 1 and not covered.any():
+            return values, np.ones(shape, bool)
         # Shares add up along the join of two files, so the join leaves no gap.
-        share = np.minimum(share, 1 - covered)
-        summed += values * share[..., None]
-        covered += share
-        if covered.min() > 0.99:
-            break
-    if summed is None or covered is None:
-        return np.zeros((*shape, channels), np.float32), np.zeros(shape, bool)
+        share = np.minimum(share, 1 - covered[place])
+        summed[place] += values * share[..., None]
+        covered[place] += share
     valid = covered > 0.5
     return summed * (valid / np.maximum(covered, 0.5))[..., None], valid
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from pilotage.maps.pack import PackHeader
 
 
 def test_build_info_and_upgrade(pilotage, small_pack, other_models, tmp_path):
@@ -77,3 +78,15 @@ def test_the_command_line_loads_no_heavy_library():
     script = "import sys, pilotage.service.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"cv2", "faiss", "numpy", "onnxruntime", "rasterio", "torch"} & set(loaded)
+
+
+def test_a_pack_chooses_its_own_detector(pilotage, shipped_models, tmp_path, write_raster, texture):
+    imagery, path = write_raster(tmp_path / "a.tif", texture(110, 110)), tmp_path / "a.pack"
+    assert (
+        "faster-rcnn"
+        in pilotage("map", "build", imagery, "-o", path, "--detector", "faster-rcnn")[1]
+    )
+    assert PackHeader.read(path).require_models(shipped_models).detector_name == "faster-rcnn"
+    assert "already matches" in pilotage("map", "upgrade", path)[1]
+    assert "Upgraded" in pilotage("map", "upgrade", path, "--detector", "yolov8")[1]
+    assert PackHeader.read(path).detector == "yolov8"

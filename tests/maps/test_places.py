@@ -132,7 +132,7 @@ def test_a_pack_is_cropped_to_its_area_and_keeps_its_credit(small_pack, shipped_
     build_pack([imagery], tmp_path / "a", shipped_models, area=area, attribution=["© A", "© A"])
     with MapPack.open(tmp_path / "a") as pack:
         assert pack.manifest.attribution == ("© A",)
-        assert pack.area_km2 == pytest.approx(0.0768**2)  # the four squares that the circle touches
+        assert 1 <= pack.area_km2 / area.area_km2 < 1.45  # the square around the circle
         assert pack.covers(*pack.frame.to_grid(*centre))
         assert pack.distance_m(136, 0) == pytest.approx(100, abs=0.1)
 
