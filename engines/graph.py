@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .arrays import Floats, Ints
 from .backend import Engine
-from .detector import Landmarks
+from .detector import FEATURE_SIZE, Landmarks
 from .matcher import CELL_PX, CHANNELS
 
 WINDOW_CELLS = 24
@@ -18,14 +18,15 @@ WINDOWS_PER_RUN = 64
 
 POOLED_SIZE = WINDOW_BLOCKS * WINDOW_BLOCKS * CHANNELS
 LAYOUT_SIZE = 256
-NODE_SIZE = 64
-EMBEDDING_SIZE = LAYOUT_SIZE + NODE_SIZE
+GRAPHS_SIZE = 64
+EMBEDDING_SIZE = LAYOUT_SIZE + GRAPHS_SIZE
 
-LANDMARKS_PER_WINDOW = 7
+LANDMARKS_PER_WINDOW = 5
 # A landmark's row: its box (x, y, width, height, in windows, from the window's centre), its
-# score and its features. A score of zero marks padding.
+# score, its class and its features. A score of zero marks padding.
 SCORE_COLUMN = 4
-LANDMARK_SIZE = SCORE_COLUMN + 1 + NODE_SIZE
+CLASS_COLUMN = 5
+LANDMARK_SIZE = CLASS_COLUMN + 1 + FEATURE_SIZE
 
 # Below this length a layout vector is rounding noise, and is not stretched to unit length.
 MIN_LAYOUT_NORM = 1e-4
@@ -67,9 +68,9 @@ def centre_windows(means: Floats, coverage: Floats) -> Floats:
 
 
 def landmark_rows(landmarks: Landmarks, corners_cell: Ints) -> Floats:
-    """The best-scoring landmarks whose centres lie in each window, as (N, 7, 69) padded rows."""
-    best_first = np.argsort(-landmarks.scores, kind="stable")
-    boxes = landmarks.boxes_px[best_first] / WINDOW_PX
+    """The best-scoring landmarks whose centres lie in each window, as (N, 5, 70) padded rows."""
+    landmarks = landmarks.select(np.argsort(-landmarks.scores, kind="stable"))
+    boxes = landmarks.boxes_px / WINDOW_PX
     centres = corners_cell[:, ::-1] / WINDOW_CELLS + 0.5
     inside = (np.abs(boxes[:, 0] - centres[:, :1]) < 0.5) & (
         np.abs(boxes[:, 1] - centres[:, 1:]) < 0.5
@@ -78,7 +79,7 @@ def landmark_rows(landmarks: Landmarks, corners_cell: Ints) -> Floats:
     slot = np.arange(len(window)) - np.searchsorted(window, window)
     window, landmark, slot = np.stack([window, landmark, slot])[:, slot < LANDMARKS_PER_WINDOW]
 
-    table = np.column_stack([boxes, landmarks.scores[best_first], landmarks.features[best_first]])
+    table = np.column_stack([boxes, landmarks.scores, landmarks.classes, landmarks.features])
     rows = np.zeros((len(corners_cell), LANDMARKS_PER_WINDOW, LANDMARK_SIZE), np.float32)
     rows[window, slot] = table[landmark]
     rows[window, slot, :2] -= centres[window]
@@ -89,28 +90,28 @@ class GraphNetwork:
     """Embeds windows of 24x24 cells, given by the (row, column) of their top-left cells.
 
     Corners are multiples of POOL_CELLS and may lie outside the array. An embedding is a unit
-    layout vector (the global node) followed by the graphs' shorter vector; a window with no data
-    gives zeros. Compare embeddings by inner product.
+    layout vector (the global node) followed by the graphs' shorter vector, which is zero without
+    landmarks; a window with no data gives zeros. Compare embeddings by inner product.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         # The model also hands out its layout projection, so the global node needs no GNN run.
         blank = self._run(
-            np.zeros((0, POOLED_SIZE), np.float32),
+            np.zeros((0, LAYOUT_SIZE), np.float32),
             np.zeros((0, LANDMARKS_PER_WINDOW, LANDMARK_SIZE), np.float32),
         )
         self._projection = blank["projection"]
 
     def embed(self, descriptors: Floats, landmarks: Landmarks, corners_cell: Ints) -> Floats:
         """(H, W, 16) descriptors, their image's landmarks and (N, 2) corners to (N, 320)."""
-        corners_cell = _checked(corners_cell)
-        blocks = Blocks.pool(descriptors)
-        embeddings = np.empty((len(corners_cell), EMBEDDING_SIZE), np.float32)
-        for start in range(0, len(corners_cell), WINDOWS_PER_RUN):
-            corners = corners_cell[start : start + WINDOWS_PER_RUN]
-            outputs = self._run(blocks.windows(corners), landmark_rows(landmarks, corners))
-            embeddings[start : start + len(corners)] = outputs["embeddings"][: len(corners)]
+        embeddings = self.embed_global(descriptors, corners_cell)
+        rows = landmark_rows(landmarks, _checked(corners_cell))
+        built_up = np.flatnonzero((rows[:, 0, SCORE_COLUMN] > 0) & embeddings.any(axis=1))
+        for start in range(0, len(built_up), WINDOWS_PER_RUN):
+            run = built_up[start : start + WINDOWS_PER_RUN]
+            outputs = self._run(embeddings[run, :LAYOUT_SIZE], rows[run])
+            embeddings[run, LAYOUT_SIZE:] = outputs["embeddings"][: len(run)]
         return embeddings
 
     def embed_global(self, descriptors: Floats, corners_cell: Ints) -> Floats:
@@ -121,8 +122,8 @@ class GraphNetwork:
         embeddings[:, :LAYOUT_SIZE] = layout / np.maximum(norms, MIN_LAYOUT_NORM)[:, None]
         return embeddings
 
-    def _run(self, windows: Floats, landmarks: Floats) -> dict[str, Floats]:
-        return self._engine.run({"windows": _full_run(windows), "landmarks": _full_run(landmarks)})
+    def _run(self, layouts: Floats, landmarks: Floats) -> dict[str, Floats]:
+        return self._engine.run({"layouts": _full_run(layouts), "landmarks": _full_run(landmarks)})
 
 
 def _checked(corners_cell: Ints) -> Ints:

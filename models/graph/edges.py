@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 NEIGHBOURS = 3
-_TINY = 1e-6  # padding has boxes of no size
+_TINY = 1e-4  # padding has boxes of no size; FP16 holds nothing much smaller
+_ZOOM = 16.0  # changes no ratio, and keeps the smallest box's area well above that
 
 
 def complete_iou(boxes: Tensor) -> Tensor:
     """(B, K, 4) boxes as centre x, centre y, width, height to the (B, K, K) CIoU of each pair."""
-    x, y, width, height = boxes.unbind(-1)
+    x, y, width, height = (boxes * _ZOOM).unbind(-1)
     overlap_x, span_x, gap_x = _along_axis(x, width)
     overlap_y, span_y, gap_y = _along_axis(y, height)
     area, aspect = width * height, torch.atan(width / (height + _TINY))
@@ -21,16 +22,16 @@ def complete_iou(boxes: Tensor) -> Tensor:
     distance = (gap_x * gap_x + gap_y * gap_y) / (span_x * span_x + span_y * span_y + _TINY)
     turn = (aspect[:, :, None] - aspect[:, None]) * (2 / math.pi)
     shape = turn * turn
-    return iou - distance - shape * shape / (1 - iou + shape + _TINY)
+    return iou - distance - shape * shape / (1 - iou + shape).clamp(min=_TINY)
 
 
 def nearest_neighbours(ciou: Tensor, present: Tensor) -> Tensor:
     """Which nodes (columns) each node (row) hears, given (B, K, K) CIoU and a (B, K) mask.
 
     The paper's CIoU threshold would leave separate boxes unconnected, so a landmark hears its
-    nearest few instead. It also hears itself and node 0, the global node, which hears all.
+    nearest few instead. It also hears itself and node 0, the whole window's, which hears all.
     """
-    nodes = torch.arange(present.shape[1])
+    nodes = torch.arange(present.shape[1], device=present.device)
     always = (nodes[:, None] == nodes) | (nodes[:, None] == 0) | (nodes == 0)
     closeness = torch.where(present[:, None] & ~always, ciou, -10.0)
     farthest_kept = closeness.topk(NEIGHBOURS).values[..., -1:]

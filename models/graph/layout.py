@@ -1,6 +1,7 @@
-"""The (1024, 256) bases that turn a window of pooled descriptors into its global node."""
+"""The projections that turn a window of pooled descriptors into its global node."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from ...engines.graph import LAYOUT_SIZE, POOLED_SIZE, WINDOW_BLOCKS
 from ...engines.matcher import CHANNELS
 
 _RIDGE = 0.2  # as a share of the mean variance; keeps whitening from amplifying noise
-_ROWS_AT_ONCE = 4096
 
 
 def low_frequency_basis() -> Tensor:
@@ -25,24 +25,26 @@ def low_frequency_basis() -> Tensor:
     return torch.kron(functional.normalize(patterns, dim=0), torch.eye(CHANNELS))
 
 
-def fit_basis(camera_windows: Tensor, map_windows: Tensor) -> Tensor:
-    """The directions in which (N, 1024) matching windows agree best.
+def fit_basis(batches: Iterable[Tensor]) -> Tensor:
+    """The directions in which matching windows, given as (2, N, 1024) batches, agree best.
 
     This is canonical correlation analysis with one projection for both sides. Each direction is
     weighted by the root of its correlation, so that the least reliable count least.
     """
     together = torch.zeros(POOLED_SIZE, POOLED_SIZE)
     apart = torch.zeros(POOLED_SIZE, POOLED_SIZE)
-    for seen, mapped in zip(
-        torch.split(camera_windows, _ROWS_AT_ONCE),
-        torch.split(map_windows, _ROWS_AT_ONCE),
-        strict=True,
-    ):
+    for seen, mapped in batches:
         total, difference = seen.float() + mapped.float(), seen.float() - mapped.float()
-        together += total.T @ total
-        apart += difference.T @ difference
+        together.addmm_(total.T, total)
+        apart.addmm_(difference.T, difference)
     variances, axes = torch.linalg.eigh(together + apart)
     whiten = axes / (variances + _RIDGE * variances.mean()).sqrt()
     correlations, directions = torch.linalg.eigh(whiten.T @ (together - apart) @ whiten)
     basis = (whiten @ directions * correlations.clamp(min=0).sqrt())[:, -LAYOUT_SIZE:]
     return torch.div(basis, basis.norm() / math.sqrt(LAYOUT_SIZE))
+
+
+def turned_towards(basis: Tensor, other: Tensor) -> Tensor:
+    """`basis` with its axes as near to the other's as leaves all inner products unchanged."""
+    left, _, right = torch.linalg.svd(basis.T @ other)
+    return torch.matmul(basis, left @ right)

@@ -1,56 +1,74 @@
 """Pairs of windows to learn from: one of a camera's view, and the map's window nearest to it."""
 
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...engines.arrays import Floats, Ints, Mask
+from ...engines.arrays import Floats, Image, Ints, Mask
 from ...engines.detector import Detector
 from ...engines.graph import POOL_CELLS, WINDOW_PX, Blocks, landmark_rows
 from ...engines.matcher import CELL_PX, Matcher
 from ..augment import Rng
-from ..imagery import Ground
 from ..views import GroundSampler, ViewPair, ViewShape, draw_views
 
 # Retrieval has to work with a compass 15 degrees off and a height 20 % off: about two sigma.
 _SHAPE = ViewShape(map_px=256, camera_px=192, turn_sigma_deg=7.0, scale_sigma=0.09)
-_WINDOWS_PER_VIEW = 16
 _MIN_COVERAGE = 0.5
 _BLOCK_PX = POOL_CELLS * CELL_PX
 
 
-class WindowPairs(NamedTuple):
-    """N pairs. The graph network's two inputs are held in FP16, to fit in memory."""
+class View(NamedTuple):
+    """A camera's view, the map around it, and N pairs of their windows, the camera's first."""
 
-    camera_windows: Floats
-    camera_landmarks: Floats
-    map_windows: Floats
-    map_landmarks: Floats
-    views: Ints  # which view each pair was cut from; windows of one view overlap
+    scene: str  # the piece of ground
+    camera_grey: Image
+    camera_valid: Mask
+    map_grey: Image
+    map_from_camera_px: Floats  # (2, 3)
+    corners_cell: Ints  # (2, N, 2)
+    windows: Floats  # (2, N, 1024), in FP16 to fit in memory
 
 
-def draw_window_pairs(
-    rng: Rng, sets: Mapping[str, Sequence[Ground]], views: int, matcher: Matcher, detector: Detector
-) -> WindowPairs:
-    def inputs(grey: Floats, valid: Mask, corners_cell: Ints) -> tuple[Floats, Floats]:
-        image = np.clip(grey, 0, 255).round().astype(np.uint8)
-        windows = Blocks.pool(matcher.describe(image, valid)).windows(corners_cell)
-        landmarks = landmark_rows(detector.detect(image, valid), corners_cell)
-        return windows.astype(np.float16), landmarks.astype(np.float16)
+def draw_view(rng: Rng, sampler: GroundSampler, matcher: Matcher, windows: int) -> View:
+    ground, other = sampler.pick(rng, 2)
+    pair = draw_views(rng, ground, other, _SHAPE)
+    corners_cell = np.stack(matching_corners(pair))
+    corners_cell = corners_cell[:, np.resize(rng.permutation(corners_cell.shape[1]), windows)]
+    seen, mapped = (
+        np.clip(grey, 0, 255).round().astype(np.uint8) for grey in (pair.camera_grey, pair.map_grey)
+    )
+    pooled = [
+        Blocks.pool(matcher.describe(seen, pair.camera_valid)).windows(corners_cell[0]),
+        Blocks.pool(matcher.describe(mapped, np.ones(mapped.shape, bool))).windows(corners_cell[1]),
+    ]
+    return View(
+        ground.name,
+        seen,
+        pair.camera_valid,
+        mapped,
+        pair.map_from_camera_px,
+        corners_cell,
+        np.array(pooled, np.float16),
+    )
 
-    sampler, parts = GroundSampler(sets), []
-    for view in range(views):
-        ground, other = sampler.pick(rng, 2)
-        pair = draw_views(rng, ground, other, _SHAPE)
-        camera_corners, map_corners = matching_corners(pair)
-        chosen = rng.permutation(len(map_corners))[:_WINDOWS_PER_VIEW]
-        seen = inputs(pair.camera_grey, pair.camera_valid, camera_corners[chosen])
-        mapped = inputs(pair.map_grey, np.ones(pair.map_grey.shape, bool), map_corners[chosen])
-        parts.append(WindowPairs(*seen, *mapped, np.full(len(chosen), view)))
-    return WindowPairs(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+def find_landmarks(view: View, detector: Detector) -> Floats:
+    """The (2, N, 5, 70) landmark rows of a view's windows, in FP16."""
+    found = (
+        detector.detect(view.camera_grey, view.camera_valid),
+        detector.detect(view.map_grey, np.ones(view.map_grey.shape, bool)),
+    )
+    return np.array(list(map(landmark_rows, found, view.corners_cell)), np.float16)
+
+
+def map_from_camera_window(view: View) -> Floats:
+    """(N, 2, 3) maps between the places of landmark rows: windows from each window's centre."""
+    seen_px, mapped_px = view.corners_cell[..., ::-1] * CELL_PX + (WINDOW_PX - 1) / 2
+    turn, shift_px = np.split(view.map_from_camera_px, [2], axis=1)
+    shifts = (seen_px @ turn.T + shift_px.T - mapped_px) / WINDOW_PX
+    return np.dstack([np.tile(turn, (len(shifts), 1, 1)), shifts]).astype(np.float32)
 
 
 def matching_corners(pair: ViewPair) -> tuple[Ints, Ints]:

@@ -18,7 +18,7 @@ NONE = Landmarks.empty()
 
 @pytest.fixture(scope="module")
 def network(weights_dir):
-    return GraphNetwork(load_engine(weights_dir / "graph.onnx"))
+    return GraphNetwork(load_engine(weights_dir / "yolov8-graph.onnx"))
 
 
 def random_descriptors(rows, cols, seed=0):
@@ -29,7 +29,7 @@ def landmarks_at(centres_px, scores):
     count = len(scores)
     boxes_px = np.column_stack([centres_px, np.full((count, 2), (12, 24))]).astype(np.float32)
     features = np.random.default_rng(1).normal(size=(count, 64)).astype(np.float32)
-    return Landmarks(boxes_px, np.float32(scores), np.zeros(count, int), features)
+    return Landmarks(boxes_px, np.float32(scores), np.full(count, 3), features)
 
 
 def grid(last_cell):
@@ -54,15 +54,15 @@ def test_a_window_is_the_block_means_of_its_centred_cells(rows, cols, row_block,
 def test_landmarks_are_placed_from_the_windows_centre():
     landmarks = landmarks_at([(120, 24), (300, 300)], [0.5, 0.9])
     rows = landmark_rows(landmarks, np.array([[0, 12], [12, 0]]))
-    np.testing.assert_allclose(rows[0, 0, :5], [0.25, -0.25, 0.125, 0.25, 0.5])
-    np.testing.assert_array_equal(rows[0, 0, 5:], landmarks.features[0])
+    np.testing.assert_allclose(rows[0, 0, :6], [0.25, -0.25, 0.125, 0.25, 0.5, 3])
+    np.testing.assert_array_equal(rows[0, 0, 6:], landmarks.features[0])
     assert not rows[0, 1:].any() and not rows[1].any()
 
 
 def test_a_crowded_window_keeps_its_best_landmarks():
     scores = np.linspace(0.3, 0.9, 10)
     rows = landmark_rows(landmarks_at(np.full((10, 2), 50), scores), np.array([[0, 0], [3, 3]]))
-    np.testing.assert_allclose(rows[:, :, 4], [scores[:2:-1]] * 2, rtol=1e-6)
+    np.testing.assert_allclose(rows[:, :, 4], [scores[:4:-1]] * 2, rtol=1e-6)
 
 
 def test_an_embedding_depends_only_on_its_own_window(network):
@@ -81,7 +81,8 @@ def test_landmarks_change_only_the_graphs_part(network):
     bare = network.embed(descriptors, NONE, corners)
     built = network.embed(descriptors, landmarks_at([(20, 30), (70, 40)], [0.9, 0.8]), corners)
     np.testing.assert_array_equal(bare[:, :LAYOUT_SIZE], built[:, :LAYOUT_SIZE])
-    assert np.abs(bare - built).max() > 1e-3
+    assert not bare[:, LAYOUT_SIZE:].any()
+    assert 0.01 < np.linalg.norm(built[:, LAYOUT_SIZE:]) < 0.7
 
 
 def test_one_index_serves_both_kinds_of_embedding(network):
@@ -90,7 +91,7 @@ def test_one_index_serves_both_kinds_of_embedding(network):
     layouts = network.embed_global(descriptors, corners)
     np.testing.assert_allclose(layouts @ full.T, layouts @ layouts.T, atol=2e-3)
     np.testing.assert_allclose(np.linalg.norm(layouts, axis=1), 1, atol=1e-5)
-    assert np.ptp(np.linalg.norm(full, axis=1)) < 2e-3
+    np.testing.assert_array_equal(full[:, :LAYOUT_SIZE], layouts[:, :LAYOUT_SIZE])
 
 
 def test_a_shifted_noisy_view_finds_its_window(network):
@@ -103,7 +104,7 @@ def test_a_shifted_noisy_view_finds_its_window(network):
 
 def test_windows_without_data_match_nothing(network):
     descriptors, corners = random_descriptors(30, 30), np.array([[-24, 0], [300, 3]])
-    assert not network.embed(descriptors, NONE, corners).any()
+    assert not network.embed(descriptors, landmarks_at([(40, -40)], [0.9]), corners).any()
     assert not network.embed_global(descriptors, corners).any()
 
 
