@@ -32,9 +32,6 @@ def file_names(detector: str) -> dict[str, str]:
     }
 
 
-FILE_NAMES = file_names("yolov8")
-
-
 @dataclass(frozen=True)
 class ModelFolder:
     """Every call for a network loads a new engine, because each thread needs its own."""

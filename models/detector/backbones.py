@@ -19,8 +19,8 @@ class Block(nn.Module):
         self._linear = linear
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.bn(self.conv(x))
-        return x if self._linear else x.relu_()
+        y: Tensor = self.bn(self.conv(x))
+        return y if self._linear else y.relu_()
 
     def fuse(self) -> None:
         assert isinstance(self.bn, nn.BatchNorm2d)

@@ -22,7 +22,7 @@ def ap50_by_class(detector: Detector, images: Iterable[Labelled]) -> dict[str, f
     pairs: dict[int, list[tuple[Landmarks, Floats]]] = {}
     for image in images:
         found, true_px = detect_in(detector, image.pixels), boxes_around(image.outlines_px)
-        for index in np.flatnonzero(image.speaks_for):
+        for index in np.flatnonzero(image.speaks_for).tolist():
             claimed, true = (
                 (merge_kinds(classes) if index == BUILDING else classes) == index
                 for classes in (found.classes, image.classes)

@@ -92,6 +92,7 @@ def as_detector(network: Flown, device: torch.device, min_score: float) -> Detec
 
 class _TorchEngine:
     backend = "PyTorch"
+    any_size = False
 
     def __init__(self, stage: Stage, device: torch.device) -> None:
         self._stage, self._device = stage, device

@@ -111,7 +111,7 @@ class FasterRcnn(Network):
         return first + region_loss(regions_px, boxes_px, logits, crops)
 
     def stages(self) -> dict[str, Stage]:
-        fused = copy.deepcopy(self).cpu().eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        fused = copy.deepcopy(self).cpu().eval().to(memory_format=torch.contiguous_format)
         for block in [module for module in fused.modules() if isinstance(module, Block)]:
             block.fuse()
         backbone = self._backbone

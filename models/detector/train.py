@@ -10,7 +10,7 @@ import torch
 
 from ...engines.detector import TILE_PX
 from ...engines.errors import InputError
-from ..optimiser import Optimiser, resume, save_checkpoint
+from ..optimiser import Optimiser, Stateful, resume, save_checkpoint
 from .crops import CROP_PX, Crop
 from .data import TrainingData
 from .network import Network, as_detector, export_detector
@@ -71,7 +71,7 @@ def train_detector(
     checkpoint = output_dir / f"{recipe.detector}.checkpoint"
     # What must stay the same for a run to continue. It may be made longer, or moved.
     settings = f"{replace(recipe, steps=0, start=None)}, {not recipe.start}, {data.summary()}"
-    state = {"network": network, "teacher": teacher, **optimiser.parts}
+    state: Stateful = {"network": network, "teacher": teacher, **optimiser.parts}
     done = resume(checkpoint, state, settings)
 
     def draw(step: int, count: int, crop_px: int = CROP_PX) -> list[Crop]:

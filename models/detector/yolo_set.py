@@ -1,5 +1,6 @@
 """Reads a YOLO-format set of labelled images, in the layouts that labelling tools write."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ...engines.arrays import Floats, Ints
 from ...engines.errors import InputError
 from .labels import GSD_M, Labelled, at_map_scale, outline_of, with_boxes
 from .taxonomy import class_indices, spoken_for
+
+logger = logging.getLogger(__name__)
 
 _IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _NAME_FILES = ("data.yaml", "*.yaml", "*.yml", "classes.txt", "*.names", "*/classes.txt")
@@ -42,7 +45,8 @@ class YoloSet:
         folder = (path if path.is_dir() else path.parent).resolve()
         source = _find_names(path) if path.is_dir() else path
         settings = _read_settings(source)
-        gsd_m = settings.get("gsd_m", GSD_M if gsd_m is None else gsd_m)
+        stated_m = settings.get("gsd_m", gsd_m)
+        gsd_m = GSD_M if stated_m is None else stated_m
         if not isinstance(gsd_m, int | float) or not _GSD_RANGE_M[0] <= gsd_m <= _GSD_RANGE_M[1]:
             raise InputError(
                 f"{gsd_m!r} cannot be the size of a pixel of {path}. Give it in metres, from "
@@ -64,6 +68,8 @@ class YoloSet:
         if not held_back:
             train, held_back = _by_site(train)
         classes = class_indices(settings["names"], renames or {})
+        if stated_m is None:
+            logger.warning("Taking a pixel of %s to be %s m. If it is not, add --gsd.", path, GSD_M)
         return cls(folder.name, classes, gsd_m, train, held_back)
 
     def read(self, paths: Sequence[Path]) -> list[Labelled]:

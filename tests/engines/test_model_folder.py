@@ -32,6 +32,7 @@ def test_a_folder_may_leave_yolov8_out(tmp_path):
 
 
 def test_the_shipped_folder_holds_both_detectors_within_40_mb():
-    names = {name for detector in DETECTORS for name in file_names(detector).values()}
-    assert {path.name for path in SHIPPED_FOLDER.glob("*.onnx")} == names
-    assert sum((SHIPPED_FOLDER / name).stat().st_size for name in names) <= 40e6
+    assert [ModelFolder.open(SHIPPED_FOLDER, name).detector_name for name in DETECTORS] == [
+        *DETECTORS
+    ]
+    assert sum(path.stat().st_size for path in SHIPPED_FOLDER.glob("*.onnx")) <= 40e6

@@ -13,9 +13,7 @@ from pilotage.engines.errors import InputError  # noqa: E402
 from pilotage.maps.synthetic import World  # noqa: E402
 from pilotage.models.detector import train  # noqa: E402
 from pilotage.models.detector.adopt import Adopted  # noqa: E402
-from pilotage.service.cli.main import app  # noqa: E402
 from pilotage.service.weights import open_models  # noqa: E402
-from typer.testing import CliRunner  # noqa: E402
 from ultralytics.nn.tasks import DetectionModel  # noqa: E402
 
 # Refuses, and reports, any use of the network and any start of an installer.
@@ -38,13 +36,17 @@ print(utils.ONLINE, utils.AUTOINSTALL, events.enabled)
 """
 
 
-def pilotage(*arguments):
-    result = CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+@pytest.fixture
+def run(pilotage):
+    def succeed(*arguments):
+        status, printed, errors = pilotage(*arguments)
+        assert not status, errors
+        return printed
+
+    return succeed
 
 
-def test_own_labels_train_a_model_folder_that_starts_from_the_shipped_one(tmp_path, monkeypatch):
+def test_own_labels_train_a_folder_that_starts_from_the_shipped_one(run, tmp_path, monkeypatch):
     monkeypatch.setattr(train, "_CROPS_PER_STEP", 4)
     (tmp_path / "classes.txt").write_text("hut")
     for seed in (5, 6):
@@ -54,8 +56,8 @@ def test_own_labels_train_a_model_folder_that_starts_from_the_shipped_one(tmp_pa
         np.savetxt(tmp_path / f"{seed}.txt", np.pad(huts, ((0, 0), (1, 0))))
     common = ("detector", tmp_path, "--detector", "faster-rcnn", "--class", "hut=building")
     output = tmp_path / "models"
-    printed = pilotage("train", *common, "-o", output, "--steps", 2, "--generated", 0)
-    scores = json.loads(pilotage("evaluate", *common, "--models", output, "--json"))
+    printed = run("train", *common, "-o", output, "--steps", 2, "--generated", 0)
+    scores = json.loads(run("evaluate", *common, "--models", output, "--json"))
     assert scores["mAP50"] == scores["ap50"]["building"] > 0.6
     assert f"building: {scores['mAP50']:.3f}" in printed
     before, after = (open_models(path, "faster-rcnn").digests for path in (None, output))
@@ -77,10 +79,8 @@ def their_model(tmp_path_factory):
     return path
 
 
-def test_an_ultralytics_model_becomes_a_folders_detector(their_model, tmp_path):
-    printed = pilotage(
-        "train", "adopt", their_model, "-o", tmp_path, "--class", "silo=storage tank"
-    )
+def test_an_ultralytics_model_becomes_a_folders_detector(run, their_model, tmp_path):
+    printed = run("train", "adopt", their_model, "-o", tmp_path, "--class", "silo=storage tank")
     assert "finds: storage tank, bridge" in printed
     found = (
         open_models(tmp_path)

@@ -83,7 +83,7 @@ def test_a_building_takes_a_kind_only_when_that_is_clear(chance, expected):
     chances[0, [1, TANK, BUILDING], 0] = torch.tensor([chance, 0.2, 0.5])
     scores = ReportedScores()(chances).flatten()
     assert CLASS_NAMES[scores.argmax()] == expected
-    assert scores[[scores.argmax(), TANK]].tolist() == pytest.approx([0.5, 0.2])
+    assert [scores.max().item(), scores[TANK].item()] == pytest.approx([0.5, 0.2])
 
 
 def test_only_boxes_that_both_views_are_sure_of_become_labels():
