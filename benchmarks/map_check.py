@@ -3,7 +3,7 @@
 The prediction's constants come from training imagery (--calibrate). None of it is flown over here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -29,17 +29,18 @@ _SPEED_M_S, _RATE_HZ = 12.0, 1.0
 _LENGTH_M = 500.0
 _LOST_FRAMES = 6  # of each site at each height
 _SURPRISE_M = 100.0
+_SEASONS = {"any season": False, "same season": True}
 _CONTRASTS = (0, 2, 3, 4, 6, 8, 12, 16, 24, 100)
 _SLIDE_CELLS = 4
 
 
 @dataclass
 class Tally:
-    """Pairs of (promised, fixed) for frames, and of (predicted, flown) longest blind stretches."""
+    """Each row holds what happened, then what was predicted under each of `_SEASONS`."""
 
-    tracked: list[tuple[bool, bool]] = field(default_factory=list)
-    lost: list[tuple[bool, bool]] = field(default_factory=list)
-    blind_m: list[tuple[float, float]] = field(default_factory=list)
+    tracked: list[Sequence[bool]] = field(default_factory=list)  # whether a frame got a fix
+    lost: list[Sequence[bool]] = field(default_factory=list)
+    blind_m: list[Sequence[float]] = field(default_factory=list)  # a flight's longest stretch
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -47,45 +48,47 @@ class Tally:
         )
 
     def figures(self, name: str) -> Iterator[Figure]:
-        for mode, pairs in (("in flight", self.tracked), ("lost", self.lost)):
-            promised, fixed = np.array(pairs).T
-            yield Figure(f"{name}, {mode}: promised a fix, of {len(pairs)} frames", promised.mean())
-            for words, chosen in (("promised", promised), ("not promised", ~promised)):
-                share = 1 - fixed[chosen].mean() if chosen.any() else None
-                yield Figure(f"  no fix, of the {chosen.sum()} {words}", share)
-        surprises = sum(flown > predicted + _SURPRISE_M for predicted, flown in self.blind_m)
-        words = f"  flights blind {_SURPRISE_M:.0f} m longer than predicted, of {len(self.blind_m)}"
-        yield Figure(words, surprises, "{:.0f}")
+        for mode, rows in (("in flight", self.tracked), ("lost", self.lost)):
+            fixed, *promises = np.array(rows).T
+            yield Figure(f"{name}, {mode}: fixes in {len(rows)} frames", fixed.mean())
+            for season, promised in zip(_SEASONS, promises, strict=True):
+                broken = 1 - fixed[promised].mean() if promised.any() else None
+                yield Figure(f"  {season}: no fix in the {promised.sum()} promised one", broken)
+        flown_m, *predictions_m = np.array(self.blind_m).T
+        for season, predicted_m in zip(_SEASONS, predictions_m, strict=True):
+            words = (
+                f"  {season}: of {len(flown_m)} flights, blind {_SURPRISE_M:.0f} m longer than said"
+            )
+            yield Figure(words, (flown_m > predicted_m + _SURPRISE_M).sum(), "{:.0f}")
 
 
 def compare(shop: Workshop, site: Site, height_m: float, seed: int) -> Tally:
-    rehearsal = Rehearsal(site.pack, shop.models, CAMERA, 0.0)
-    plan = Plan(
-        survey_pattern(site.ground.bounds_m, CAMERA, height_m, _LENGTH_M), height_m, _SPEED_M_S
-    )
-    flight = simulate_flight(site.ground, CAMERA, plan, rate_hz=_RATE_HZ, seed=seed)
-    outcomes = fly(site.pack, shop.models, frames_of(flight))
-    fixed = np.array([outcome.estimate.status is Status.FIX for outcome in outcomes])
-    track_deg = np.array([outcome.reference for outcome in outcomes])
-    predicted = forecast.fly(rehearsal, Route.through(track_deg), height_m, 2000)
-
-    legs_m = np.hypot(*np.diff(site.pack.frame.to_grid(*track_deg.T)))
-    steps = np.concatenate([[0], legs_m.cumsum()]) // predicted.step_m
-    promised = predicted.fixed[steps.astype(int).clip(max=len(predicted.fixed) - 1)]
+    pack, ground = site.pack, site.ground
+    rehearsals = [Rehearsal(pack, shop.models, CAMERA, 0.0, same) for same in _SEASONS.values()]
+    plan = Plan(survey_pattern(ground.bounds_m, CAMERA, height_m, _LENGTH_M), height_m, _SPEED_M_S)
+    flight = simulate_flight(ground, CAMERA, plan, rate_hz=_RATE_HZ, seed=seed)
+    outcomes = fly(pack, shop.models, frames_of(flight))
+    route = Route.through(track_deg := np.array([outcome.reference for outcome in outcomes]))
+    along_m = np.concatenate([[0], np.hypot(*np.diff(pack.frame.to_grid(*track_deg.T))).cumsum()])
+    columns = [np.array([outcome.estimate.status is Status.FIX for outcome in outcomes])]
+    for rehearsal in rehearsals:
+        predicted = forecast.fly(rehearsal, route, height_m, 2000)
+        columns.append(predicted.fixed.take((along_m // predicted.step_m).astype(int), mode="clip"))
     longest_m = [
-        max(map(len, np.split(each, np.flatnonzero(each)))) * _SPEED_M_S / _RATE_HZ
-        for each in (promised, fixed)
+        max(map(len, np.split(fixed, np.flatnonzero(fixed)))) * _SPEED_M_S / _RATE_HZ
+        for fixed in columns
     ]
-    tally = Tally(list(zip(promised, fixed, strict=True)), [], [(longest_m[0], longest_m[1])])
+    tally = Tally(np.transpose(columns).tolist(), [], [longest_m])
 
-    frames = list(scattered(site.ground, _LOST_FRAMES, [height_m], seed))
+    frames = list(scattered(ground, _LOST_FRAMES, [height_m], seed))
     for frame, outcome in zip(
-        frames, fly(site.pack, shop.models, frames, independent=True), strict=True
+        frames, fly(pack, shop.models, frames, independent=True), strict=True
     ):
         assert outcome.reference and frame.observation.attitude
-        place_m = np.array(site.pack.frame.to_grid(*outcome.reference))
-        grade = rehearsal.grade(place_m, height_m, frame.observation.attitude.yaw_deg or 0.0)
-        tally.lost.append((grade is Grade.FINDS, outcome.estimate.status is Status.FIX))
+        place_m = np.array(pack.frame.to_grid(*outcome.reference))
+        yaw_deg = frame.observation.attitude.yaw_deg or 0.0
+        promises = [each.grade(place_m, height_m, yaw_deg) is Grade.FINDS for each in rehearsals]
+        tally.lost.append([outcome.estimate.status is Status.FIX, *promises])
     return tally
 
 
@@ -93,10 +96,10 @@ def validation(shop: Workshop, names: list[str]) -> Iterator[Figure]:
     real = Tally()
     for name, heights_m, every in (
         ("levir-cd", (60, 120), 1),
-        ("joplin-tornado", (60, 120), 1),
-        ("xbd-midwest", (80, 120), 10),
-        ("sztaki-airchange", (150, 300), 3),
-        ("generated", (100,), 1),
+        ("xbd-midwest", (120,), 7),
+        ("joplin-tornado", (120,), 1),
+        ("sztaki-airchange", (300,), 3),
+        ("generated", (120,), 1),
     ):
         if name not in (names or [name]):
             continue

@@ -109,26 +109,26 @@ def _geojson(document: dict[str, Any]) -> Shapes:
     waiting = [document]
     while waiting:
         node = waiting.pop()
-        match node and node["type"]:
+        match node and node["type"].strip().lower():
             case None:  # a feature without a place
                 pass
-            case "FeatureCollection":
+            case "featurecollection":
                 waiting += node["features"]
-            case "Feature":
+            case "feature":
                 waiting.append(node.get("geometry"))
-            case "GeometryCollection":
+            case "geometrycollection":
                 waiting += node["geometries"]
-            case "Polygon":
+            case "polygon":
                 polygons.append(node["coordinates"])
-            case "MultiPolygon":
+            case "multipolygon":
                 polygons += node["coordinates"]
-            case "LineString":
+            case "linestring":
                 lines.append(node["coordinates"])
-            case "MultiLineString":
+            case "multilinestring":
                 lines += node["coordinates"]
-            case "Point":
+            case "point":
                 lines.append([node["coordinates"]])
-            case "MultiPoint":
+            case "multipoint":
                 lines += ([point] for point in node["coordinates"])
             case other:
                 raise ValueError(f"{other!r} is not a type of GeoJSON")

@@ -50,6 +50,12 @@ def check(
     pitch_deg: Annotated[
         float, number_option("--pitch-deg", -85, 85, "From straight down toward the nose.")
     ] = 0,
+    same_season: Annotated[
+        bool,
+        typer.Option(
+            "--same-season", help="The ground will look much as in the map: leaves, crops, water."
+        ),
+    ] = False,
     mission: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A .plan or .waypoints mission, or a drawn line."),
@@ -91,11 +97,11 @@ def check(
     area = parse_area(bbox, around, None, None)
     folder = output or Path(f"{pack_path.stem}-check")
     with MapPack.open(pack_path) as pack, progress_bars() as progress:
-        rehearsal = Rehearsal(pack, open_models(models), camera, pitch_deg)
+        rehearsal = Rehearsal(pack, open_models(models), camera, pitch_deg, same_season)
         flight = forecast.fly(rehearsal, route, height_m, samples, progress) if route else None
         height_m = float(np.median(flight.heights_m)) if flight else height_m or _HEIGHT_M
         coverage = forecast.cover(rehearsal, height_m, samples, area, progress)
-        summary = _summarise(coverage, flight)
+        summary = _summarise(coverage, flight, same_season)
         summary |= {
             "picture": str(folder / "coverage.png"),
             "geotiff": str(folder / "coverage.tif"),
@@ -106,12 +112,13 @@ def check(
     print(json.dumps(summary, indent=2) if as_json else _as_text(summary))
 
 
-def _summarise(coverage: "Coverage", flight: "Flight | None") -> dict[str, Any]:
+def _summarise(coverage: "Coverage", flight: "Flight | None", same_season: bool) -> dict[str, Any]:
     from ..coverage.files import FORMAT_VERSION, LABELS
 
     return {
         "version": FORMAT_VERSION,
         "height_m": round(coverage.height_m, 1),
+        "same_season": same_season,
         "cell_m": round(coverage.grid.gsd_m, 1),
         "sparse": coverage.sparse,
         "shares": {grade.name.lower(): round(coverage.share(grade), 4) for grade in LABELS},
@@ -156,6 +163,10 @@ _CAUSES = {
     "twinned": "lost, over ground that looks like other ground",
     "holds": "lost, and finding the place takes several views",
 }
+_SEASONS = {
+    True: "that of the map",
+    False: "any, which is cautious; add --same-season if the ground will look as in the map",
+}
 _SPARSE = "; ground between them is untried, so raise --samples to see it all"
 
 
@@ -164,6 +175,7 @@ def _as_text(summary: dict[str, Any]) -> str:
     checked = "from {height_m:.0f} m up, at places {cell_m:,.0f} m apart".format_map(summary)
     rows = {
         "checked": checked + _SPARSE * summary["sparse"],
+        "season": _SEASONS[summary["same_season"]],
         "finds": f"{shares['finds']:.0%} of the map: fixes even when lost",
         "holds": f"{shares['holds'] + shares['twinned']:.0%}: fixes while tracking; "
         f"{shares['twinned']:.0%} looks like other ground",

@@ -32,6 +32,9 @@ from ..localization.view import View, make_view
 _MOST_KEPT, _HALF_KEPT_CONTRAST = 0.5, 7.7
 # What is lost turns into noise, which costs a real frame as much proof as fading by half again.
 _NOISE_ALLOWANCE = 0.5
+# Those dates are both in leaf. Generated woods keep about half as much from summer to winter, and
+# nothing in a picture says reliably what is woods.
+_SEASON_ALLOWANCE = 0.5
 
 _RADIUS_CELLS = 12
 _HEADING_STEP_DEG = 15
@@ -54,10 +57,15 @@ class Grade(IntEnum):
 
 class Rehearsal:
     def __init__(
-        self, pack: MapPack, models: ModelFolder, camera: Camera, pitch_deg: float
+        self,
+        pack: MapPack,
+        models: ModelFolder,
+        camera: Camera,
+        pitch_deg: float,
+        same_season: bool = False,
     ) -> None:
         models = pack.require_models(models)
-        self.pack, self.pitch_deg = pack, pitch_deg
+        self.pack, self.pitch_deg, self.same_season = pack, pitch_deg, same_season
         self._matcher, self._graph = models.matcher(1), models.graph(1)
         blank = np.zeros((camera.height_px, camera.width_px), np.uint8)
         self._frame = Frame(blank, camera, Attitude(0.0, pitch_deg, 0.0))
@@ -119,7 +127,8 @@ class Rehearsal:
         span = np.arange(PATCH_CELLS)
         within = (first[:, 1, None] + span)[:, :, None], (first[:, 0, None] + span)[:, None, :]
         contrast = np.sqrt(np.mean(shapes_in(bgr, valid)[within] ** 2, axis=(1, 2)))
-        fade = (_NOISE_ALLOWANCE * kept_share(contrast)).astype(np.float32)
+        allowance = _NOISE_ALLOWANCE * (1.0 if self.same_season else _SEASON_ALLOWANCE)
+        fade = (allowance * kept_share(contrast)).astype(np.float32)
         return replace(layout, pose=pose, patches=cells[within] * fade[:, None, None, None]), cells
 
     def _rival(self, view: View, cells: Floats) -> Match | None:

@@ -66,6 +66,12 @@ def test_each_kind_of_ground_gets_its_grade(rehearsal):
     assert rehearsal.grade(np.array(TOWN), 15, 30) is Grade.TOO_PLAIN
 
 
+def test_the_maps_own_season_promises_more(rehearsal):
+    hopeful = Rehearsal(rehearsal.pack, open_models(None), CAMERA, 0.0, same_season=True)
+    cautious, same = (each.grade(np.array(TOWN), 70, 30) for each in (rehearsal, hopeful))
+    assert cautious < same
+
+
 def test_a_tilted_camera_is_judged_by_the_ground_ahead(rehearsal):
     tilted = Rehearsal(rehearsal.pack, open_models(None), CAMERA, 45.0)
     on_the_shore = np.array([-130, 150])
@@ -104,7 +110,7 @@ def test_a_mission_is_flown_at_its_own_heights_over_the_hills(rehearsal, monkeyp
         path = route((-300, 60), (-300, 220), heights_m=[0, 100], over_terrain=over_terrain)
         flight = forecast.fly(rehearsal, path, None, 20)
         assert flight.heights_m[-1] == pytest.approx(lowest_m, abs=5)
-        assert flight.fixed[-1] == over_terrain
+        assert (flight.grades[-1] >= Grade.HOLDS) == over_terrain
 
 
 def test_the_command_writes_what_it_says(pack_path, tmp_path, pilotage):
@@ -114,7 +120,7 @@ def test_the_command_writes_what_it_says(pack_path, tmp_path, pilotage):
     ]
     (tmp_path / "m.waypoints").write_text("QGC WPL 110\n" + "".join(rows))
     command = "map", "check", pack_path, "-o", tmp_path, "--mission", tmp_path / "m.waypoints"
-    status, out, _ = pilotage(*command, "--samples", 54, "--json")
+    status, out, _ = pilotage(*command, "--samples", 54, "--json", "--same-season")
     report = json.loads(out)
     assert (status, report["height_m"], report["cell_m"]) == (0, 110, pytest.approx(100, abs=1))
     longest = report["mission"]["blind_stretches"][0]
