@@ -133,14 +133,18 @@ def shipped(request):
     return detect
 
 
-def test_shipped_weights_find_a_town_in_any_season(shipped):
+# Faster R-CNN finds as many houses, but winter's long shadows pull its boxes further.
+@pytest.mark.parametrize(
+    ("shipped", "near_px"), [("yolov8", 4), ("faster-rcnn", 6)], indirect=["shipped"]
+)
+def test_shipped_weights_find_a_town_in_any_season(shipped, near_px):
     for season in (Season.SUMMER, Season.WINTER):
         scene = World(5).render(-170, 170, 570, 570, season=season)
         found = shipped(scene)
         houses_px = scene.boxes_px[scene.classes == 0, :2]
         gaps_px = np.linalg.norm(houses_px[:, None] - found.boxes_px[:, :2], axis=2).min(axis=1)
         assert len(houses_px) > 20
-        assert (gaps_px < 4).mean() > 0.8
+        assert (gaps_px < near_px).mean() > 0.8
         assert len(found) < 1.3 * len(scene.classes)
         assert found.features.shape == (len(found), FEATURE_SIZE)
 
