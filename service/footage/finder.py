@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..localization.records import Attitude, Estimate, Observation, Prior, Reaso
 from ..localization.settings import LocalizerSettings
 from .aim import GIVEN_SIGMA_DEG, UNKNOWN_SIGMA_DEG
 from .photos import Photo
-from .tilt import LIKELY_PITCHES_DEG, FreeFit, as_found, fit_freely, is_match, refused
+from .tilt import LIKELY_PITCHES_DEG, TILT_CURE, FreeFit, false_tilt_deg, fit_freely, refused
 
 _HOPELESS = (Reason.BAD_FRAME, Reason.NO_TEXTURE, Reason.NO_ATTITUDE, Reason.NO_HEIGHT)
 
@@ -102,22 +102,19 @@ class Finder:
         localizer.track(observation)
         return failures[0]
 
-    def second_opinion(self, camera: Camera, observation: Observation, fix: Estimate) -> FreeFit:
-        localizer = self._for_lone_pictures(camera, UNKNOWN_SIGMA_DEG)
-        return fit_freely(localizer, as_found(observation, fix), thorough=False)
+    def false_tilt_deg(
+        self, camera: Camera, observation: Observation, estimate: Estimate
+    ) -> float | None:
+        doubting = partial(self._for_lone_pictures, camera, UNKNOWN_SIGMA_DEG)
+        return false_tilt_deg(observation, estimate, doubting)
 
     def _is_contradicted(self, photo: Photo, observation: Observation, estimate: Estimate) -> bool:
-        if not is_match(estimate):
-            return False
-        fit = self.second_opinion(photo.camera, observation, estimate)
-        if fit.attitude is None or not fit.contradicts(observation.attitude):
-            return False
-        _log.warning(
-            "%s shows a roll of %.0f and a pitch of %.0f degrees, far from those stated. Give "
-            "--roll-deg and --pitch-deg; over steep ground, build the map with --dem.",
-            *(printable(str(photo.path)), fit.attitude.roll_deg, fit.attitude.pitch_deg),
-        )
-        return True
+        if off_deg := self.false_tilt_deg(photo.camera, observation, estimate):
+            name = printable(str(photo.path))
+            _log.warning(
+                "%s is tilted %.0f degrees from what is stated. %s", name, off_deg, TILT_CURE
+            )
+        return off_deg is not None
 
     def _allow_for_cropping(self, photo: Photo, estimate: Estimate) -> Estimate:
         """A fix takes the picture's middle for the lens's axis, which a crop may have moved."""

@@ -1,23 +1,18 @@
 """Tracks a video whose tilt may be false, or unrecorded and changed by the pilot at any time."""
 
 import logging
-import math
 import statistics
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...maps.pack import MapPack
 from ..localization.explanation import Explanation
 from ..localization.records import Estimate, Observation, Source
 from .film import Film
 from .finder import Finder
-from .tilt import LIKELY_PITCHES_DEG, FreeFit, as_found, is_match, refused
+from .tilt import LIKELY_PITCHES_DEG, TILT_CURE, as_found, refused
 
-_STATED_CHECK_S = 3.0
-_UNSTATED_CHECK_S = 0.5
 _UNSTATED_SIGMA_DEG = 5.0
-_UNCONFIRMED_S = 10.0  # after this long, a gimbal that nothing records may point anywhere
 _STEADY_FITS = 3
 _STEADY_DEG = 8.0  # a single fit tells the pitch to about half of this
 _THOROUGH_EVERY = 5
@@ -25,60 +20,45 @@ _THOROUGH_EVERY = 5
 _log = logging.getLogger(__name__)
 
 
-class _Follower:
-    def __init__(self, finder: Finder, film: Film, sigmas_deg: tuple[float, float]) -> None:
-        self.pack: MapPack = finder.pack
+class StatedTilt:
+    """Claims nothing while the pictures contradict the stated tilt."""
+
+    def __init__(self, finder: Finder, film: Film, mount_sigma_deg: float) -> None:
+        self.pack = finder.pack
         self._finder, self._camera = finder, film.camera
-        self._tracker = finder.new_localizer(film.camera, *sigmas_deg)
-        self._checked_s = -math.inf
+        self._tracker = finder.new_localizer(film.camera, mount_sigma_deg, film.attitude_sigma_deg)
+        self._warned = False
+
+    def reset(self) -> None:
+        self._tracker.reset()
 
     def explain_later(self) -> Callable[[], Explanation | None]:
         return self._tracker.explain_later()
 
-    def _check(self, seen: Observation, estimate: Estimate, period_s: float) -> FreeFit | None:
-        """A free fit of a fix, if one is due."""
-        time_s = seen.time_s or 0.0
-        is_found = estimate.source not in (None, Source.TRACK)
-        is_recent = not is_found and 0 < time_s - self._checked_s < period_s
-        if not is_match(estimate) or is_recent:
-            return None
-        self._checked_s = time_s
-        return self._finder.second_opinion(self._camera, seen, estimate)
-
-
-class StatedTilt(_Follower):
-    """Claims nothing while the pictures contradict the stated tilt."""
-
-    def __init__(self, finder: Finder, film: Film, mount_sigma_deg: float) -> None:
-        super().__init__(finder, film, (mount_sigma_deg, film.attitude_sigma_deg))
-        self._contradicted = self._warned = False
-
-    def reset(self) -> None:
-        self._tracker.reset()
-        self._contradicted = False
-
     def process(self, observation: Observation) -> Estimate:
         estimate = self._tracker.process(observation)
-        period_s = _UNSTATED_CHECK_S if self._contradicted else _STATED_CHECK_S
-        if (fit := self._check(observation, estimate, period_s)) and fit.attitude:
-            self._contradicted = fit.contradicts(observation.attitude, again=self._contradicted)
-            if self._contradicted and not self._warned:
-                self._warned = True
-                _log.warning(
-                    "At %.0f s the picture shows a roll of %.0f and a pitch of %.0f degrees, far "
-                    "from those stated, so it is refused. Check --pitch-deg and --mount; over "
-                    "steep ground, build the map with --dem.",
-                    *(observation.time_s, fit.attitude.roll_deg, fit.attitude.pitch_deg),
-                )
-        return refused(estimate) if self._contradicted and estimate.place else estimate
+        off_deg = self._finder.false_tilt_deg(self._camera, observation, estimate)
+        if off_deg is None:
+            return estimate
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "At %.0f s the video is tilted %.0f degrees from what is stated. %s",
+                *(observation.time_s, off_deg, TILT_CURE),
+            )
+        if estimate.source is not Source.TRACK:
+            self._tracker.reset()  # or the next frame would inherit the place unchecked
+        return refused(estimate)
 
 
-class UnstatedTilt(_Follower):
+class UnstatedTilt:
     """Fits each frame by itself until the pitch holds still, and tracks for as long as it does."""
 
     def __init__(self, finder: Finder, film: Film) -> None:
+        self.pack = finder.pack
+        self._finder, self._camera = finder, film.camera
         wander_deg = max(film.attitude_sigma_deg, _UNSTATED_SIGMA_DEG)
-        super().__init__(finder, film, (_UNSTATED_SIGMA_DEG, wander_deg))
+        self._tracker = finder.new_localizer(film.camera, _UNSTATED_SIGMA_DEG, wander_deg)
         self.reset()
 
     def reset(self) -> None:
@@ -86,28 +66,21 @@ class UnstatedTilt(_Follower):
         self._fits_deg: deque[float] = deque(maxlen=_STEADY_FITS)
         self._last: Estimate | None = None  # of the frame before, if that fitted by itself
         self._failures = 0
-        self._confirmed_s = -math.inf
         self._tracked = False  # whether the latest estimate is the tracker's
 
     def explain_later(self) -> Callable[[], Explanation | None]:
         return (self._tracker if self._tracked else self._finder).explain_later()
 
     def process(self, observation: Observation) -> Estimate:
-        time_s = observation.time_s or 0.0
-        if self._held_deg is not None and time_s < self._confirmed_s + _UNCONFIRMED_S:
+        self._tracked = False
+        if self._held_deg is not None:
             seen = _pitched(observation, self._held_deg)
             estimate = self._tracker.process(seen)
-            fit = self._check(seen, estimate, _UNSTATED_CHECK_S)
-            if fit and fit.attitude:
-                self._confirmed_s = time_s
-            if fit and fit.contradicts(seen.attitude):
+            if self._finder.false_tilt_deg(self._camera, seen, estimate):
                 self._held_deg, self._last = None, estimate
             elif estimate.place:
-                self._tracked = True
+                self._tracked, self._last = True, None
                 return _with_pitch(estimate, self._held_deg)
-        else:
-            self._held_deg = None
-        self._tracked = False
         return self._alone(observation)
 
     def _alone(self, observation: Observation) -> Estimate:
@@ -129,15 +102,20 @@ class UnstatedTilt(_Follower):
 
         self._failures, self._last = 0, fit.estimate
         self._fits_deg.append(fit.attitude.pitch_deg - stated.pitch_deg)
-        is_steady = max(self._fits_deg) - min(self._fits_deg) < _STEADY_DEG
-        if self._held_deg is None and is_steady and len(self._fits_deg) == _STEADY_FITS:
-            self._held_deg = statistics.median(self._fits_deg)
-            self._confirmed_s = observation.time_s or 0.0
-            self._tracker.reset()
+        self._hold_if_steady()
         learned = fit.estimate.calibration
-        return _with_pitch(
-            fit.estimate, self._fits_deg[-1] - learned.mount_pitch_deg if learned else 0
-        )
+        started_deg = self._fits_deg[-1] - (learned.mount_pitch_deg if learned else 0.0)
+        return _with_pitch(fit.estimate, started_deg)
+
+    def _hold_if_steady(self) -> None:
+        fits_deg, held_deg = self._fits_deg, self._held_deg
+        if len(fits_deg) < _STEADY_FITS or max(fits_deg) - min(fits_deg) > _STEADY_DEG:
+            return
+        middle_deg = statistics.median(fits_deg)
+        if held_deg is None or abs(middle_deg - held_deg) > _STEADY_DEG:
+            # A pilot points a camera straight down, or clearly not.
+            self._held_deg = middle_deg if abs(middle_deg) > _STEADY_DEG else 0.0
+            self._tracker.reset()
 
 
 def _pitched(observation: Observation, added_deg: float) -> Observation:

@@ -1,32 +1,39 @@
 """A picture's tilt from its perspective on the map.
 
 Perspective shows the tilt against the ground, so the localizer cannot tell a false tilt from a
-hillside, and only widens its sigma. Footage's angles are hearsay, and 20 degrees are 40 m, so it is
-fitted once more with the tilt left free.
+hillside. Footage's angles are hearsay, and 20 degrees are 40 m, so here a lean counts as an error.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..localization.localizer import Localizer
-from ..localization.records import Attitude, Datum, Estimate, Height, Observation, Reason, Status
+from ..localization.records import (
+    Attitude,
+    Datum,
+    Estimate,
+    Height,
+    Observation,
+    Reason,
+    Source,
+    Status,
+)
 
 LIKELY_PITCHES_DEG = (0.0, 45.0, 25.0, 60.0)
 
-_CONTRADICTION_DEG = 12.0  # roofs, trees and ordinary slopes seldom move a free fit this far
+TILT_CURE = "Check the pitch and the mount; over steep ground, build the map with --dem."
+
+# Roofs, trees and ordinary slopes reach about two thirds of these.
+_MAX_LEAN_DEG = 15.0
+_MAX_FREE_TURN_DEG = 20.0
 _SETTLED_DEG = 2.0
-_MOST_STEPS = 4
+_MOST_STEPS = 7
 
 
 @dataclass(frozen=True)
 class FreeFit:
     estimate: Estimate
     attitude: Attitude | None  # None unless the picture fits the map
-
-    def contradicts(self, stated: Attitude | None, *, again: bool = False) -> bool:
-        """`again` lowers the bar, so that the scatter of the fits does not acquit a false tilt."""
-        if self.attitude is None or stated is None:
-            return False
-        return self.attitude.tilt_from_deg(stated) > _CONTRADICTION_DEG / (2 if again else 1)
 
 
 def fit_freely(localizer: Localizer, observation: Observation, *, thorough: bool) -> FreeFit:
@@ -36,7 +43,8 @@ def fit_freely(localizer: Localizer, observation: Observation, *, thorough: bool
         localizer.reset()
         estimate = (localizer.locate if thorough and not step else localizer.process)(observation)
         guess, learned = observation.attitude, estimate.calibration
-        if not is_match(estimate) or not (guess and learned):
+        # A match that is too vague to claim still shows the tilt.
+        if estimate.reason not in (None, Reason.UNCERTAIN) or not (guess and learned):
             return FreeFit(refused(estimate) if step else estimate, attitude)
         roll_deg = guess.roll_deg + learned.mount_roll_deg
         attitude = Attitude(roll_deg, guess.pitch_deg + learned.mount_pitch_deg, None)
@@ -46,9 +54,18 @@ def fit_freely(localizer: Localizer, observation: Observation, *, thorough: bool
     return FreeFit(refused(estimate), attitude)
 
 
-def is_match(estimate: Estimate) -> bool:
-    """One that is too vague to claim still shows the tilt."""
-    return estimate.reason in (None, Reason.UNCERTAIN)
+def false_tilt_deg(
+    observation: Observation, estimate: Estimate, doubting: Callable[[], Localizer]
+) -> float | None:
+    """By how much the picture contradicts the observation's tilt, if it does."""
+    if estimate.lean_deg is not None and estimate.lean_deg > _MAX_LEAN_DEG:
+        return estimate.lean_deg
+    if estimate.source in (None, Source.TRACK) or observation.attitude is None:
+        return None
+    # With a tilt that is far out, a search can fit one part of the view, and see no lean.
+    free = fit_freely(doubting(), as_found(observation, estimate), thorough=False).attitude
+    turn_deg = free.tilt_from_deg(observation.attitude) if free else 0.0
+    return turn_deg if turn_deg > _MAX_FREE_TURN_DEG else None
 
 
 def as_found(observation: Observation, estimate: Estimate) -> Observation:

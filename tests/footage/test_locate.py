@@ -49,7 +49,7 @@ def test_a_false_tilt_is_refused_and_named(pilotage, town, oblique_flight, tmp_p
     _, printed, errors = pilotage("locate", path, "--map", town.pack.path, "--geojson")
     (feature,) = json.loads(printed)["features"]
     assert (feature["geometry"], feature["properties"]["reason"]) == (None, "uncertain")
-    assert float(re.search(r"pitch of (\d+)", errors)[1]) == pytest.approx(35, abs=7)  # from 13
+    assert float(re.search(r"tilted (\d+)", errors)[1]) == pytest.approx(35 - 13, abs=3)
 
 
 def test_a_geotag_changes_only_the_error(locate, gimbal_flight, tmp_path):

@@ -86,7 +86,7 @@ def test_a_false_pitch_gives_no_positions(replayed, oblique_flight, tmp_path):
     result = replayed(
         film(tmp_path, "rtk", oblique_flight[:3]), "--hfov-deg", 80, "--pitch-deg", 13
     )
-    assert "far from those stated" in result.log
+    assert "degrees from what is stated" in result.log
     assert [row["lat"] for row in result.rows] == [""] * 3
 
 
