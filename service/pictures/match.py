@@ -113,7 +113,7 @@ def _candidates(explanation: Explanation) -> Panel:
     view = MapView.showing(frame, bounds, PANEL_PX, PANEL_PX)
     picture = cv2.convertScaleAbs(view.draw([explanation.pack]), alpha=0.8)
 
-    caption, here = f"Places proposed, best first: {len(places_m)}", None
+    caption, here = "Places proposed, best first", None
     if centre_m:
         outline_m = centre_m + 2 * half_m * _CORNERS
         line(picture, view.pixels(*frame.to_geodetic(*outline_m.T)), WHITE, 2)

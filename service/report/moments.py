@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..flightlog.score import Outcome
 from ..localization.explanation import Explanation
-from ..localization.records import Status
+from ..localization.records import Reason, Status
 from ..pictures.match import Panel, draw_panels
 
 Explainer = Callable[[], Explanation | None]
@@ -41,7 +41,8 @@ class Moments:
             roles.append(_WORST)
         kind = f"A refusal: {estimate.reason.value}" if estimate.reason else _LATER
         self._counts[kind] += 1
-        if self._counts[kind] > _GROWTH * self._kept_at[kind]:
+        judged = estimate.reason is not Reason.SEARCHING  # a wait says nothing of the frame
+        if judged and self._counts[kind] > _GROWTH * self._kept_at[kind]:
             self._kept_at[kind] = self._counts[kind]
             roles.append(kind)
         if roles:

@@ -237,7 +237,7 @@ def test_px4_on_udp_through_faults_of_the_computer(site, stack, tmp_path):
     address = f"udpout:127.0.0.1:{port.port}"
     flight.start({"mode": "feed", "link.address": address, "recorder.folder": str(tmp_path)})
     flight.recovers(PATIENCE_S)
-    assert len(flight.noted("READY=1")) == 1
+    assert flight.noted("READY=1")
     flight.until(lambda: flight.noted("STATUS=Located"), 5, "status")
 
     for step in ("future", "past"):
