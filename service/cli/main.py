@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from ...engines.errors import InputError
-from . import calibrate, demo, doctor, engines, init, replay, run, score, simulate, train
+from . import (
+    bench,
+    calibrate,
+    demo,
+    doctor,
+    engines,
+    evaluate,
+    init,
+    locate,
+    replay,
+    run,
+    score,
+    simulate,
+    train,
+)
 from . import map as map_commands
 
 BAD_INPUT_STATUS = 2
@@ -21,6 +35,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.add_typer(map_commands.app, name="map")
+app.command()(locate.locate)
 app.command()(replay.replay)
 app.command()(score.score)
 app.command()(simulate.simulate)
@@ -28,8 +43,10 @@ app.command()(init.init)
 app.add_typer(calibrate.app, name="calibrate")
 app.add_typer(engines.app, name="engines")
 app.command()(doctor.doctor)
+app.command()(bench.bench)
 app.command()(run.run)
 app.add_typer(train.app, name="train")
+app.add_typer(evaluate.app, name="evaluate")
 
 
 def _print_version(wanted: bool) -> None:
