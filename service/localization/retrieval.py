@@ -1,6 +1,6 @@
 """Proposes places: overlapping windows of a view look themselves up, then vote on where it lies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -23,6 +23,9 @@ _MOST_VOTES = 320  # the rest weigh little, and counting costs the square of thi
 _TEMPERATURE = 0.06
 _VOTE_RADIUS_CELLS = 7.0
 _SAME_PLACE_CELLS = 12.0
+_SHORTLIST = 24
+_CONTENDING_SHARE = 0.25  # of the best place's votes
+_WINDOWS_AROUND = 64  # more than the map has under a view
 
 
 @dataclass(frozen=True)
@@ -53,40 +56,73 @@ def retrieve(
 
     With `landmarks` None, the index is searched by the global node alone.
     """
-    return _retrieve(view, _windows(view), landmarks, graph, count, within)
+    corners = _windows(view)
+    if not len(corners):
+        return []
+    embeddings, centres_m = _embed(view, corners, landmarks, graph)
+    candidates = []
+    for circle in _circles(view, within):
+        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle)
+        shortlist = _vote(view, scores, found_m - centres_m[:, None], max(count, _SHORTLIST))
+        candidates += _recount(shortlist, embeddings, centres_m)[:count]
+    return candidates
 
 
 def promise(view: View, graph: GraphNetwork, within: Circle | None) -> float:
     """A cheap guess at the best score of `retrieve`, to choose among many views of one frame."""
     corners = _windows(view)
     corners = corners[corners.sum(axis=1) % 2 == 0][:_SCOUTING_WINDOWS]  # as on a chessboard
-    return max(
-        (each.score for each in _retrieve(view, corners, None, graph, 1, within)), default=0.0
-    )
-
-
-def _retrieve(
-    view: View,
-    corners: Ints,
-    landmarks: Landmarks | None,
-    graph: GraphNetwork,
-    count: int,
-    within: Circle | None,
-) -> list[Candidate]:
-    stages.begin("embed")
     if not len(corners):
-        return []
+        return 0.0
+    embeddings, centres_m = _embed(view, corners, None, graph)
+    best = []
+    for circle in _circles(view, within):
+        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle, hasty=True)
+        best += _vote(view, scores, found_m - centres_m[:, None], 1)
+    return max((each.score for each in best), default=0.0)
+
+
+def _embed(
+    view: View, corners: Ints, landmarks: Landmarks | None, graph: GraphNetwork
+) -> tuple[Floats, Floats]:
+    """The windows' embeddings, and their centres on the ground."""
+    stages.begin("embed")
     if landmarks is None:
         embeddings = graph.embed_global(view.cells, corners)
     else:
         embeddings = graph.embed(view.cells, landmarks, corners)
     stages.begin("look up")
-    centres_m = view.canvas.to_ground((corners[:, ::-1] + WINDOW_CELLS / 2) * CELL_PX - 0.5)
-    candidates = []
-    for circle in [None] if within is None else [None, (*within[:2], within[2] + view.span_m)]:
-        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle)
-        candidates += _vote(view, scores, found_m - centres_m[:, None], count)
-    return candidates
+    return embeddings, view.canvas.to_ground((corners[:, ::-1] + WINDOW_CELLS / 2) * CELL_PX - 0.5)
+
+
+def _circles(view: View, within: Circle | None) -> list[Circle | None]:
+    return [None] if within is None else [None, (*within[:2], within[2] + view.span_m)]
+
+
+def _recount(shortlist: list[Candidate], embeddings: Floats, centres_m: Floats) -> list[Candidate]:
+    """Reorders a close vote by how well every window agrees with each place.
+
+    A frame with one strong edge has lookalikes everywhere, which win the windows on that edge. The
+    other windows tell them apart, though none would pick the right place out of the whole map.
+    """
+    close = [each for each in shortlist if each.score >= _CONTENDING_SHARE * shortlist[0].score]
+    if len(close) < 2:
+        return shortlist
+    view, middle_m = close[0].view, centres_m.mean(axis=0)
+    radius_m = _VOTE_RADIUS_CELLS * view.cell_m
+    reach_m = float(np.hypot(*(centres_m - middle_m).T).max()) + radius_m
+
+    def merit(place: Candidate) -> float:
+        east_m, north_m = middle_m + place.shift_m
+        around = (east_m, north_m, reach_m)
+        scores, found_m = view.level.index.search(embeddings, _WINDOWS_AROUND, around)
+        apart = (found_m - centres_m[:, None] - place.shift_m) / radius_m
+        nearness = np.maximum(1 - np.einsum("ijk,ijk->ij", apart, apart), 0)
+        return place.score * float((nearness * np.nan_to_num(scores, neginf=0.0)).sum())
+
+    # The places trade scores, which so stay comparable with those of other views.
+    ranked = zip(sorted(close, key=merit, reverse=True), close, strict=True)
+    return [replace(place, score=seat.score) for place, seat in ranked] + shortlist[len(close) :]
 
 
 def distinct(candidates: list[Candidate], count: int) -> list[Candidate]:
