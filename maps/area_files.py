@@ -106,7 +106,7 @@ def _bounded(path: Path, read: Callable[[int], bytes]) -> bytes:
 def _geojson(document: dict[str, Any]) -> Shapes:
     polygons: _Rings = []
     lines: list[Any] = []
-    waiting = [document]
+    waiting: list[Any] = [document]
     while waiting:
         node = waiting.pop()
         match node and node["type"].strip().lower():

@@ -44,7 +44,7 @@ def decode(content: bytes) -> Image:
 def imagery_tile(content: bytes) -> Picture | None:
     """None if it shows no ground."""
     bgra = decode(content)
-    opaque = cv2.compare(bgra[..., 3], 127, cv2.CMP_GT)
+    opaque = (bgra[..., 3] > 127).view(np.uint8)
     tones = cv2.calcHist([cv2.cvtColor(bgra, cv2.COLOR_BGRA2GRAY)], [0], opaque, [256], [0, 256])
     commonest = np.convolve(tones.ravel(), np.ones(3)).max()
     if not _is_tile_sized(bgra) or commonest >= _PLACARD_SHARE * tones.sum():

@@ -86,7 +86,7 @@ def tiles_under(outline: BaseGeometry) -> list[Tile]:
         return []
     left, top, right, bottom = outline.bounds
     rows = np.arange(math.floor(top), math.ceil(bottom))
-    strips = shapely.intersection(outline, shapely.box(left, rows, right, rows + 1))
+    strips = shapely.intersection(outline, shapely.box([left], rows, [right], rows + 1))
     pieces, strip = shapely.get_parts(strips, return_index=True)
     return sorted(
         {

@@ -140,7 +140,7 @@ def _summarise_flight(flight: "Flight") -> dict[str, Any]:
             "along_m": round(first * flight.step_m),
             "from": place(first),
             "to": place(after - 1),
-            "cause": Grade(np.bincount(flight.grades[first:after]).argmax()).name.lower(),
+            "cause": Grade(int(np.bincount(flight.grades[first:after]).argmax())).name.lower(),
         }
         for first, after in flight.blind_stretches()[:_STRETCHES_LISTED]
     ]

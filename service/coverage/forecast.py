@@ -39,7 +39,7 @@ class Coverage:
 
     def share(self, grade: Grade) -> float:
         """Of the mapped ground."""
-        return np.count_nonzero(self.grades == grade) / max(np.count_nonzero(self.grades), 1)
+        return float(np.mean(self.grades[self.grades > Grade.NO_MAP] == grade))
 
 
 @dataclass(frozen=True, eq=False)
