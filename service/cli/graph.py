@@ -26,7 +26,7 @@ _ViewsOption = Annotated[
     int,
     typer.Option(
         min=4,
-        max=20_000,
+        max=10_000,
         help="Simulated camera views for the graphs to learn from. Each keeps 250 kB on disk.",
     ),
 ]
