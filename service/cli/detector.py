@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -158,6 +159,7 @@ def evaluate_detector(
     """Average precision at an overlap of 0.5 (AP50), for each class that the sets label."""
     from ...engines.model_folder import load_detector
     from ...models.detector import evaluate
+    from ...models.detector.labels import Labelled
     from ...models.detector.yolo_set import YoloSet
     from ..weights import open_models
 
@@ -171,11 +173,13 @@ def evaluate_detector(
     sets = [YoloSet.open(path, gsd_m, _renames(classes)) for path in data]
     work = [(s, path) for s in sets for path in (*s.held_back, *(s.train if every_image else ()))]
     with progress_bars() as report:
-        images = (
-            report("Scoring", done, len(work)) or each.read([path])[0]
-            for done, (each, path) in enumerate(work, 1)
-        )
-        scores = evaluate.ap50_by_class(network, images)
+
+        def images() -> Iterator[Labelled]:
+            for done, (each, path) in enumerate(work, 1):
+                yield from each.read([path])
+                report("Scoring", done, len(work))
+
+        scores = evaluate.ap50_by_class(network, images())
     if not scores:
         raise InputError(
             "The images to score hold no box of our classes. Label some, or add --all."
