@@ -87,15 +87,20 @@ def train_matcher(
     sampler = GroundSampler(sets)
     peak_rate = _SCRATCH_LEARNING_RATE if recipe.from_scratch else _LEARNING_RATE
     warm_up_steps = min(_WARM_UP_STEPS, recipe.steps / 10)
+    losses = []
     for step in range(done + 1, recipe.steps + 1):
         batch = draw_batch(np.random.default_rng([recipe.seed, step]), sampler, _GROUPS_PER_STEP)
         # The last steps use the fixed batch statistics that the export will have.
         network.train(recipe.from_scratch and step < 0.92 * recipe.steps)
-        _score(network, batch, device)[0].backward()  # type: ignore[no-untyped-call]
+        loss, _ = _score(network, batch, device)
+        loss.backward()  # type: ignore[no-untyped-call]
+        losses.append(loss.item())
         pace = min(step / warm_up_steps, 1.0, 1.5 * (1 - step / recipe.steps) + 0.01)
         optimiser.step(peak_rate * pace)
         if step % _STEPS_PER_CHECKPOINT == 0 or step == recipe.steps:
             save_checkpoint(checkpoint, state, step, signature)
+            logger.info("Step %d of %d: loss %.2f", step, recipe.steps, np.mean(losses))
+            losses.clear()
         report("Training", step, recipe.steps)
 
     trials = {**data.held_back, GENERATED: generated_grounds(_GENERATED_TRIAL_SCENES, "held-back")}

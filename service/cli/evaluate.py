@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from ...engines.errors import InputError
-from . import heat_map
+from . import graph, heat_map
 from .detector import DetectorName, DetectorOption, evaluate_detector
 from .options import JsonOption, ModelsOption, progress_bars
 
@@ -89,6 +89,7 @@ def retrieval(
 
 app.command("heatmap")(heat_map.heat_map)
 app.command("detector")(evaluate_detector)
+app.command("ablations")(graph.ablate)
 
 
 def _table(title: str, results: Sequence["Result"]) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from . import detector
+from . import detector, graph
 from .options import ModelsOption, progress_bars
 from .training import (
     DeviceOption,
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Train the networks, on your own area or a benchmark.")
 
-_STEPS, _SCRATCH_STEPS = 1000, 16_000
-_GENERATED, _SCRATCH_GENERATED = 40, 160
+_STEPS, _SCRATCH_STEPS = 600, 16_000
+_GENERATED, _SCRATCH_GENERATED = 24, 160
 
 _log = logging.getLogger(__name__)
 
@@ -87,6 +87,7 @@ def matcher(
     )
 
 
+app.command("graph")(graph.train_graph)
 app.command("detector")(detector.train_detector)
 app.command("adopt")(detector.adopt_detector)
 
