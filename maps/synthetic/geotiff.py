@@ -40,7 +40,7 @@ def write_geotiff(
     half_px = profile["width"] // 2
     left_px, right_px = (2 * half_px * (strip[0] + end) // strip[1] for end in (0, 1))
     profile["width"] = right_px - left_px
-    profile["transform"] *= Affine.translation(left_px, 0)
+    profile["transform"] = Affine(gsd_m, 0, (left_px - half_px) * gsd_m, 0, -gsd_m, half_px * gsd_m)
     encoding = {"compress": "jpeg", "photometric": "ycbcr", "jpeg_quality": 92}
     with rasterio.open(path, "w", count=3, dtype="uint8", **profile, **encoding) as raster:
         for rows, columns in product(
