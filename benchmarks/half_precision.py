@@ -48,7 +48,9 @@ def compare(shop: Workshop, every: int, scratch: Path) -> Iterator[Figure]:
             return fly(pack, shop.models, frames, flight.camera, alone)
 
     for name, alone in (("each frame alone", True), ("tracking", False)):
-        yield from _fixes(name, flown(partial(Listener, heard), alone), flown(rounding, alone))
+        yield from _fixes(
+            name, flown(partial(Listener, heard), alone), flown(rounding, alone), alone
+        )
     for path, half in halves.items():
         inputs = list(heard[path])[::every]
         names = tensors_of_type(onnx.shape_inference.infer_shapes(half), onnx.TensorProto.FLOAT16)
@@ -59,7 +61,7 @@ def compare(shop: Workshop, every: int, scratch: Path) -> Iterator[Figure]:
         yield Figure("    RMS error of its worst output", worst.rms, "{:.2%}", most=MAX_RMS_ERROR)
 
 
-def _fixes(name: str, whole: list[Outcome], half: list[Outcome]) -> Iterator[Figure]:
+def _fixes(name: str, whole: list[Outcome], half: list[Outcome], alone: bool) -> Iterator[Figure]:
     fixes = score(whole).fixes
     yield Figure(f"  {name}, {len(whole)} frames: fixes in FP32", fixes, _COUNT)
     yield Figure("    fixes in FP16", score(half).fixes, _COUNT, least=round(0.99 * fixes))
@@ -69,13 +71,19 @@ def _fixes(name: str, whole: list[Outcome], half: list[Outcome]) -> Iterator[Fig
         for a, b in ((x.estimate, y.estimate) for x, y in zip(whole, half, strict=True))
         if a.place and b.place and a.status is b.status is Status.FIX
     )
-    yield Figure("    between the two, median", gaps_m[len(gaps_m) // 2], "{:.3f} m", most=0.1)
+    # Two tracks drift as far apart if FP32's descriptors are changed by a part in 100,000, so
+    # only between single frames is the gap FP16's doing.
+    most_m = 0.1 if alone else None
+    yield Figure("    between the two, median", gaps_m[len(gaps_m) // 2], "{:.3f} m", most=most_m)
     yield Figure("    between the two, at worst", gaps_m[-1], "{:.3f} m")
+    whole_m, half_m = (score(outcomes).median_error_m for outcomes in (whole, half))
+    yield Figure("    median error in FP32", whole_m, "{:.2f} m")
+    yield Figure("    median error in FP16", half_m, "{:.2f} m", most=1.05 * (whole_m or 0.0))
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--every", type=int, default=6, help="of the frames located alone")
+    parser.add_argument("--every", type=int, default=12, help="of the frames located alone")
     options = parser.parse_args()
     shop, missed = workshop_for(options), False
     for models in every_detector(shop.models):
