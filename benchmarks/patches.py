@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import cv2
 import numpy as np
 from pilotage.engines.arrays import Floats, Image
 from pilotage.engines.matcher import CELL_PX, Matcher
+from pilotage.engines.onnx_runtime import OnnxRuntimeEngine
 
 from .report import Figure
 from .sites import PAIR_GSDS_M, Workshop
@@ -46,12 +48,17 @@ def found_shares(
     return found
 
 
-def dense_finder(matcher: Matcher, on_map: Image) -> Finder:
-    def describe(grey: Image) -> Floats:
+def matchers(shop: Workshop) -> tuple[Matcher, Matcher]:
+    """For the map and for the camera: a pack is always described in FP32."""
+    return Matcher(OnnxRuntimeEngine(shop.models.files["matcher"], 1)), shop.models.matcher()
+
+
+def dense_finder(for_map: Matcher, for_camera: Matcher, on_map: Image) -> Finder:
+    def describe(matcher: Matcher, grey: Image) -> Floats:
         grey = grey[: grey.shape[0] // 8 * 8, : grey.shape[1] // 8 * 8]
         return matcher.describe(grey, np.ones(grey.shape, bool))
 
-    cells = describe(on_map)
+    cells = describe(for_map, on_map)
     planes, side = cv2.split(cells), PATCH_PX // CELL_PX
 
     def window_means(values: Floats) -> Floats:
@@ -60,7 +67,7 @@ def dense_finder(matcher: Matcher, on_map: Image) -> Finder:
     deviation = np.sqrt((window_means(cells**2) - window_means(cells) ** 2).sum(axis=2) + 1e-6)
 
     def find(patch: Image) -> tuple[float, float]:
-        pairs = zip(planes, cv2.split(describe(patch)), strict=True)
+        pairs = zip(planes, cv2.split(describe(for_camera, patch)), strict=True)
         scores = np.sum([cv2.matchTemplate(*pair, cv2.TM_CCOEFF) for pair in pairs], axis=0)
         row, column = np.unravel_index((scores / deviation).argmax(), scores.shape)
         return float(column * CELL_PX), float(row * CELL_PX)
@@ -69,10 +76,10 @@ def dense_finder(matcher: Matcher, on_map: Image) -> Finder:
 
 
 def patches(shop: Workshop) -> Iterator[Figure]:
-    matcher = shop.models.matcher()
+    finder_for = partial(dense_finder, *matchers(shop))
 
     def run(name: str, invert: bool = False) -> dict[str, list[bool]]:
-        return found_shares(shop, name, lambda on_map: dense_finder(matcher, on_map), invert)
+        return found_shares(shop, name, finder_for, invert)
 
     def overall(label: str, found: dict[str, list[bool]], least: float | None = None) -> Figure:
         every = np.concatenate(list(found.values()))

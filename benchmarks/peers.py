@@ -159,9 +159,9 @@ def levelled(row: Row, camera: Camera, imagery: Imagery, gsd_m: float) -> Trial:
 
 
 def _on_thermal(shop: Workshop, rivals: Sequence[Peer]) -> Iterator[Figure]:
-    matcher, answers, trials = shop.models.matcher(), [], defaultdict(list)
+    matchers, answers, trials = patches.matchers(shop), [], defaultdict(list)
     for _, on_map, cut in patches.trials(shop, _THERMAL):
-        find = patches.dense_finder(matcher, on_map)
+        find = patches.dense_finder(*matchers, on_map)
         for patch, corner_px in cut:
             start_s = time.process_time()
             at_px = find(patch)
