@@ -38,7 +38,7 @@ _IF_MISSING = {
 
 
 def read_config(path: Path) -> Config:
-    text = read_text(path, _MAX_MB, "Give --config the TOML file.")
+    text = read_text(path, _MAX_MB, "Give --config the TOML file, which `pilotage init` writes.")
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -37,7 +37,7 @@ def bench(
     models: ModelsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Time tracking, acquisition and the whole daemon on each back end of this computer."""
+    """Time this computer. It runs tracking, acquisition and the whole daemon on each back end."""
     sides = re.fullmatch(r"(\d{1,5})x(\d{1,5})", size.strip().lower())
     if not sides or any(int(side) not in _SIDES_PX for side in sides.groups()):
         raise InputError(

@@ -74,7 +74,7 @@ def lens(
         LensModel | None, typer.Option(case_sensitive=False, help="Else whichever fits.")
     ] = None,
 ) -> None:
-    """Measure the lens from pictures or a video of the board, or from the camera itself."""
+    """Measure the lens from the board. Give pictures, a video or the camera itself."""
     from ..calibration.board import find_board
     from ..calibration.lens import calibrate_lens
     from ..calibration.pictures import live_pictures, stored_pictures
@@ -121,7 +121,7 @@ def mount(
         Path, typer.Argument(metavar="RECORDING", help="A flight with yaw turns and rocking.")
     ],
 ) -> None:
-    """Measure the mount's angles and the camera's delay, and print them as settings."""
+    """Measure the mount's angles and the camera's delay. It prints them as settings."""
     from ..calibration.mount import calibrate_mount
     from ..flightlog.flown import NOTE_NAME, Setup, read_note
     from ..flightlog.folder import read_flight

@@ -28,7 +28,7 @@ def demo(
     ] = Autopilot.ARDUPILOT,
     models: ModelsOption = None,
 ) -> None:
-    """Fly the daemon without GNSS against a simulated autopilot, and report how it went."""
+    """Fly a simulated aircraft without GNSS, and write a report."""
     from ..demo.flight import fly_demo
     from ..link.wire import Firmware
 

@@ -3,25 +3,23 @@
 import json
 import logging
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .init import CONFIG_PATH, ConfigOption
 from .options import JsonOption
 from .values import number_option
 
 
 def doctor(
-    config: Annotated[
-        Path, typer.Option("--config", "-c", metavar="FILE", help="The TOML configuration.")
-    ],
+    config: ConfigOption = CONFIG_PATH,
     timeout_s: Annotated[
         float, number_option("--timeout", 0.1, 600, "Seconds to wait for each device.")
     ] = 10,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the camera, the autopilot, the map and the computer, and say how to mend each fault."""
+    """Check the camera, autopilot, map and computer. It says how to mend each fault."""
     from ..config_file import read_config
 
     settings = read_config(config)

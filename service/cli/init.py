@@ -13,6 +13,11 @@ from ...engines.errors import InputError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+CONFIG_PATH = Path("pilotage.toml")
+ConfigOption = Annotated[
+    Path, typer.Option("--config", "-c", metavar="FILE", help="The TOML configuration.")
+]
+
 _HEADING = (
     "Pilotage's configuration. Relative paths start from this file's folder. A setting that is "
     "commented out shows its default, or an example. Check any change with `pilotage doctor`."
@@ -21,7 +26,7 @@ NOTES = {
     "version": "Of this file's format.",
     "mode": '"shadow" only records and compares: fly it first. "feed" also sends the position. '
     '"failover" also switches ArduPilot to it when GNSS fails.',
-    "map": "From `pilotage map build`.",
+    "map": "A pack from `pilotage map build`, or a folder of them.",
     "models": "A model folder to use instead of the shipped one.",
     "threads": "CPU threads for each network.",
     "camera.source": '"/dev/video0", "csi:0", "y16:/dev/video0" for 16 bit thermal, '
@@ -57,6 +62,9 @@ NOTES = {
     "recorder": "Remove this section to record nothing.",
     "recorder.folder": "Each flight gets a folder of its own in here.",
     "recorder.quota_gb": "The oldest recordings are deleted to stay within it.",
+    "status": "The live page, with health and metrics.",
+    "status.host": '"0.0.0.0" opens it to a phone, and to all on the network: it has no password.',
+    "status.names": "Host names that it answers to, besides addresses and this machine's own.",
 }
 _EXAMPLES = {
     "models": "models",
@@ -74,7 +82,7 @@ _EXAMPLES = {
 def init(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="A new file.")
-    ] = Path("pilotage.toml"),
+    ] = CONFIG_PATH,
     source: Annotated[
         str, typer.Option("--source", metavar="SOURCE", help="The camera.")
     ] = "/dev/video0",

@@ -75,7 +75,7 @@ def check(
     as_json: JsonOption = False,
     models: ModelsOption = None,
 ) -> None:
-    """Predict where a pack will give fixes, and the longest blind stretch of a mission."""
+    """Predict where a pack will give fixes. With a mission, find its longest blind stretch."""
     import numpy as np
 
     from ...maps.area_files import read_route

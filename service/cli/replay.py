@@ -88,7 +88,7 @@ def replay(
     yaw_deg: shared.YawOption = None,
     models_path: ModelsOption = None,
 ) -> None:
-    """Locate a recorded flight on a map, starting with no position, and score the result."""
+    """Locate a video, photos or a flight, and write a report. It starts with no position."""
     from ...maps.pack import MapPack
     from ..flightlog.exports import write_exports
     from ..flightlog.score import score, summary

@@ -6,12 +6,11 @@ import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from ..daemon_watch import StuckError
 from ..systemd import flight_logging, notify
+from .init import CONFIG_PATH, ConfigOption
 
 if TYPE_CHECKING:
     from ..cameras.source import FrameSource
@@ -22,12 +21,8 @@ log = logging.getLogger(__name__)
 _THREAD_POOLS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
-def run(
-    config: Annotated[
-        Path, typer.Option("--config", "-c", metavar="FILE", help="The TOML configuration.")
-    ],
-) -> None:
-    """Locate the aircraft from its camera, and publish the position over MAVLink."""
+def run(config: ConfigOption = CONFIG_PATH) -> None:
+    """Locate the aircraft in flight, and tell the autopilot."""
     serve(config)
 
 

@@ -15,7 +15,7 @@ def score(
         Path, typer.Argument(metavar="RECORDING", help="A folder that the flight recorder wrote.")
     ],
 ) -> None:
-    """Compare what the daemon concluded during a flight with the GNSS track."""
+    """Compare a recording's live positions with its GNSS track."""
     from ..flightlog import flown
     from ..flightlog import score as scoring
 

@@ -119,7 +119,7 @@ def simulate(
     ] = HeightDatum.GROUND,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same flight.")] = 0,
 ) -> None:
-    """Render a flight over georeferenced imagery, with an ordinary camera's and sensors' faults."""
+    """Render a flight over imagery. The camera and the sensors have ordinary faults."""
     import numpy as np
 
     from ...maps.elevation import read_terrain

@@ -104,6 +104,15 @@ def test_a_mistake_gets_one_line_with_its_cure(tmp_path, text, message):
     assert "\n" not in str(caught.value)
 
 
+def test_doctor_and_run_read_the_file_that_init_writes(pilotage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pilotage.service.cli.run.serve", read_config)
+    for command in ("doctor", "run"):
+        status, _, log = pilotage(command)
+        assert status == 2 and "pilotage.toml" in log and "`pilotage init`" in log
+    assert [pilotage(command)[0] for command in ("init", "run")] == [0, 0]
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.sampled_from(["udp", "udpin", "udpout", "tcp"]), st.integers(-9, 70_000))
 def test_network_addresses(scheme, port):
