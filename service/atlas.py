@@ -11,12 +11,12 @@ from pathlib import Path
 from ..engines.errors import InputError
 from ..engines.model_folder import ModelFolder
 from ..maps.pack import MapPack, PackHeader
-from .localization.acquisition import SearchResult
+from .localization.acquisition import SearchRequest, SearchResult
 from .localization.camera import Camera
 from .localization.hint import FASTEST_M_S
 from .localization.integrity import DECISIVE_PROOF
 from .localization.localizer import Localizer
-from .localization.records import Estimate, Observation, Prior, Status
+from .localization.records import Estimate, Observation, Prior, Reason, Status
 from .localization.settings import LocalizerSettings
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ _LOOK_INTERVAL_S = 0.2
 _IN_VIEW_M = 150.0  # a pack this far beside the aircraft may still be under its camera
 # Searches in one pack before the next has its turn.
 _SEARCHES_COASTING, _SEARCHES_LOST, _SEARCHES_WITH_LEADS = 1, 3, 25
+_SEARCHES_A_LOW_LOOK = 0.2  # what a look counts for while the ground is too near to search
 
 
 def read_headers(path: Path, models: ModelFolder) -> list[PackHeader]:
@@ -100,8 +101,10 @@ class Atlas(Localizer):
         self._opening: tuple[Path, Future[MapPack]] | None = None
         self._last_turns = dict.fromkeys(self._headers, 0)  # of the packs still in use
         self._last_fix: Estimate | None = None
+        self._expected = prior  # the latest reach, which outlasts GNSS
         self._doubting = False  # whether this pack's turn doubts the hint
-        self._searches, self._looked_s = 0, -math.inf
+        self._arrived = 0  # the serial of the last frame before this pack's turn
+        self._searches, self._looked_s = 0.0, -math.inf
         first = min(self._headers, key=lambda path: self._beyond_m(path, prior))
         super().__init__(self._open(first), camera, models, settings, prior, threads)
 
@@ -117,8 +120,12 @@ class Atlas(Localizer):
         self._take_opened(wait=False)
         return self._review(observation, super().track(observation))
 
+    def search_request(self) -> SearchRequest | None:
+        """None of a pack that is about to be left, since its result would be dropped."""
+        return None if self._opening else super().search_request()
+
     def adopt(self, result: SearchResult) -> None:
-        self._searches += 1
+        self._searches += result.serial > self._arrived
         super().adopt(result)
 
     def _review(self, observation: Observation, estimate: Estimate) -> Estimate:
@@ -127,7 +134,12 @@ class Atlas(Localizer):
             self._last_fix, self._searches, self._opening = estimate, 0, None
         elif self._opening is None and not 0 <= time_s - self._looked_s < _LOOK_INTERVAL_S:
             self._looked_s = time_s
-            path = self._choose(self._reach(observation, estimate), estimate.place is not None)
+            reach, coasting = self._reach(observation, estimate), estimate.place is not None
+            too_low = estimate.reason is Reason.TOO_LOW and self.pack.terrain and not coasting
+            if too_low and (reach is None or self._last_fix):
+                # It may be this pack's mountains that are too high, over an aircraft elsewhere.
+                self._searches += _SEARCHES_A_LOW_LOOK
+            path = self._choose(reach, coasting)
             if path != self.pack.path:
                 self._opening = path, self._opener.submit(self._open, path)
         return estimate
@@ -139,9 +151,10 @@ class Atlas(Localizer):
             if observation.time_s is None or last.time_s is None:
                 return None
             place, unseen_s = last.place, abs(observation.time_s - last.time_s)
-        if (place := place or observation.gnss) is None:
-            return self._prior
-        return Prior(place.lat_deg, place.lon_deg, place.sigma_m + FASTEST_M_S * unseen_s)
+        if place := place or observation.gnss:
+            radius_m = place.sigma_m + FASTEST_M_S * unseen_s
+            self._expected = Prior(place.lat_deg, place.lon_deg, radius_m)
+        return self._expected
 
     def _choose(self, reach: Prior | None, coasting: bool) -> Path:
         current = self.pack.path
@@ -179,5 +192,5 @@ class Atlas(Localizer):
             log.error("%s will not be used. %s", path, error)
             del self._last_turns[path]
             return
-        self._searches = 0
+        self._searches, self._arrived = 0, self._serial
         self.move_to(pack)
