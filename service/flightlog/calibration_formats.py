@@ -91,11 +91,12 @@ def _lowered(pairs: Iterable[tuple[str, object]]) -> Keys:
 
 
 def _translated(keys: Keys) -> Keys:
-    model = str(keys.get("distortion_model", "")).strip().lower()
-    if model not in _LENS_MODELS or keys.get("camera_model", "pinhole") != "pinhole":
-        name = model if model not in _LENS_MODELS else reprlib.repr(keys["camera_model"])
-        raise ValueError(f"the lens model {name} is not supported. Fit plumb_bob or equidistant.")
-    fisheye = _LENS_MODELS[model] == "fisheye" or any(_numbers(keys, ["fisheye_model"]))
+    model, distortion = _lens_model(keys), _numbers(keys, _COEFFICIENT_KEYS)
+    if model is None and len(distortion) == 4 and any(distortion):
+        raise ValueError(
+            "it has four distortion coefficients, as OpenCV's fisheye model has, but does not name "
+            'its model. Add "model": "fisheye" or "pinhole".'
+        )
 
     if matrix := _numbers(keys, _MATRIX_KEYS):
         if len(matrix) != 9 or any(matrix[6:8]):
@@ -115,9 +116,21 @@ def _translated(keys: Keys) -> Keys:
     return {
         **dict(zip(("width", "height"), size_px, strict=True)),
         **dict(zip(("fx", "fy", "cx", "cy"), intrinsics, strict=True)),
-        "model": "fisheye" if fisheye else keys.get("model", "pinhole"),
-        "distortion": _numbers(keys, _COEFFICIENT_KEYS),
+        "model": model or "pinhole",
+        "distortion": distortion,
     }
+
+
+def _lens_model(keys: Keys) -> object | None:
+    """None if the file does not say."""
+    model = str(keys.get("distortion_model", "")).strip().lower()
+    if model not in _LENS_MODELS or keys.get("camera_model", "pinhole") != "pinhole":
+        name = model if model not in _LENS_MODELS else reprlib.repr(keys["camera_model"])
+        raise ValueError(f"the lens model {name} is not supported. Fit plumb_bob or equidistant.")
+    flags = _numbers(keys, ["fisheye_model"])
+    if _LENS_MODELS[model] == "fisheye" or any(flags):
+        return "fisheye"
+    return keys.get("model", "pinhole" if model or flags else None)
 
 
 def _numbers(keys: Keys, names: Iterable[str]) -> list[float]:

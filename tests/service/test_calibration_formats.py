@@ -75,7 +75,11 @@ def test_what_opencv_itself_writes(tmp_path, suffix, expected):
         ),
         ("info.YAML", ECHOED, FISHEYE),
         ("camchain.yaml", KALIBR, PINHOLE),
-        ("a.json", json.dumps(FROM_NUMPY | {"Image Size": [1280, 720]}), PINHOLE),
+        (
+            "a.json",
+            json.dumps(FROM_NUMPY | {"Image Size": [1280, 720], "model": "pinhole"}),
+            PINHOLE,
+        ),
     ],
     ids=["ros", "opencv 4", "camera_info", "kalibr", "numpy"],
 )
@@ -93,7 +97,8 @@ def test_other_writers(tmp_path, name, text, expected, encoding):
         ("a.yaml", ROS.replace("905.5", "905,5"), "camera matrix is not"),
         ("a.yaml", ROS.replace("905.5", "wide"), "Write plain numbers"),
         ("a.yaml", ROS.replace("]", "", 1), "not valid YAML"),
-        ("a.json", json.dumps(FROM_NUMPY), "Add image_width"),
+        ("a.json", json.dumps(FROM_NUMPY | {"dist": [*DISTORTION, 0]}), "Add image_width"),
+        ("a.json", json.dumps(FROM_NUMPY | {"image_size": [1280, 720]}), "not name its model"),
         ("a.json", '{"width": 640, "height": 360, "hfov_deg": 81,7}', "decimal points"),
         ("a.json", '{"width": 640, "Width": 320}', "there twice"),
         ("a.xml", "<calibration><f>905</f></calibration>", "not OpenCV's"),
