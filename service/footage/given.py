@@ -1,5 +1,6 @@
 """What the user says about footage. It overrules whatever the files say."""
 
+import math
 from dataclasses import dataclass
 
 from ...engines.errors import InputError
@@ -7,6 +8,7 @@ from ..localization.camera import Camera
 from .lens import Size, resized, same_shape
 
 _STEEPEST_DEG = 80.0
+_HFOVS_DEG = (4.0, 160.0)  # the least catches radians
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Given:
     yaw_deg: float | None = None
 
     def __post_init__(self) -> None:
+        numbers = self.height_m, self.roll_deg, self.yaw_deg
+        if not all(math.isfinite(number or 0.0) for number in numbers):
+            raise InputError("A height or an angle is not a number. Leave out what is unknown.")
+        if self.hfov_deg is not None and not _HFOVS_DEG[0] <= self.hfov_deg <= _HFOVS_DEG[1]:
+            raise InputError(
+                f"A field of view of {self.hfov_deg:g} is out of range. Give it in degrees, from "
+                "{:g} to {:g}, or give a calibration.".format(*_HFOVS_DEG)
+            )
         if self.camera and self.hfov_deg:
             raise InputError("--camera and --hfov-deg both give the lens. Leave one out.")
         if self.pitch_deg is not None and not abs(self.pitch_deg) <= _STEEPEST_DEG:

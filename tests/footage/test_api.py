@@ -1,3 +1,4 @@
+import math
 import re
 from pathlib import Path
 
@@ -42,6 +43,9 @@ def test_missing_readings_are_refusals_and_a_bad_map_an_error(town, gimbal_fligh
             update(image[1:], time_s=1, height_m=100, datum="takeoff", **level).reason,
             update(image, time_s=2, height_m=100, roll_deg=None, pitch_deg=0).reason,
         ]
+        for wrong in {"hfov_deg": 0}, {"hfov_deg": 1.4}, {"hfov_deg": 200}, {"roll_deg": math.inf}:
+            with pytest.raises(api.InputError, match=r"out of range|not a number"):
+                area.locate("any.jpg", **wrong)
     assert reasons == [api.Reason.NO_HEIGHT, api.Reason.BAD_FRAME, api.Reason.NO_ATTITUDE]
     (tmp_path / "text.pack").write_text("no map")
     with pytest.raises(api.InputError):
