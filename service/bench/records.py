@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from ..localization.records import Attitude, Height
 
+Task = Literal["track", "graph", "qatm"]
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -62,7 +64,7 @@ class Spread(_Record):
 class Timing(_Record):
     """Only right fixes are in `total_ms` and `stages_ms`: a refusal may be quicker or slower."""
 
-    task: Literal["track", "graph", "qatm"]
+    task: Task
     detector: str | None  # only the graph uses one
     frames: Literal["rendered", "flight"]
     total_ms: Spread | None

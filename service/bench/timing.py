@@ -20,9 +20,7 @@ from ..localization.records import Estimate, Observation, Status
 from ..localization.settings import LocalizerSettings
 from ..localization.stages import listening
 from .frames import RATE_HZ, camera_of, read_frame, sweep_index
-from .records import Scene, Spread, Timing
-
-Task = Literal["track", "graph", "qatm"]
+from .records import Scene, Spread, Task, Timing
 
 _LEAST_FRAMES = {"track": 20, "graph": 6, "qatm": 6}  # however slow the computer is
 _CRUISE_SHARE = 0.7  # of the flight's usual height; below it the aircraft is still climbing

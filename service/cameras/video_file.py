@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -12,23 +13,23 @@ from ..localization.camera import Camera
 from .source import Frame
 
 _MAX_FAILURES = 30  # OpenCV reports a damaged frame and the end of the file alike
-_DEFAULT_FPS = 30.0
+_USUAL_RATE_HZ = 30.0
 
 
 class VideoFile:
     def __init__(self, path: Path, camera: Camera) -> None:
-        self.name = str(path)
+        self.name, self._path = str(path), path
         self.fault: str | None = None  # a file that opens has none
         if not path.is_file():
             raise InputError(
                 f"There is no video file {path}. Set camera.source to a video, a device such as "
                 '"/dev/video0", or a URL.'
             )
-        self._capture = cv2.VideoCapture(self.name, cv2.CAP_FFMPEG)
-        if not self._capture.isOpened():
-            raise InputError(f"{path} cannot be read as a video. Convert it to MP4 or AVI.")
-        width_px = round(self._capture.get(cv2.CAP_PROP_FRAME_WIDTH))
-        height_px = round(self._capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+        with open_video(path) as capture:
+            if not capture.isOpened():
+                raise InputError(f"{path} cannot be read as a video. Convert it to MP4 or AVI.")
+            width_px = round(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
+            height_px = round(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
         if (width_px, height_px) != (camera.width_px, camera.height_px):
             raise InputError(
                 f"{path} is {width_px}x{height_px}, but the calibration is for "
@@ -36,21 +37,41 @@ class VideoFile:
             )
 
     def frames(self, stop: threading.Event) -> Iterator[Frame]:
-        capture = self._capture
-        fps = capture.get(cv2.CAP_PROP_FPS)
-        period_s = 1 / (fps if 0 < fps < 1000 else _DEFAULT_FPS)
-        start_s, played_s, failures = time.monotonic(), -period_s, 0
-        try:
-            while failures < _MAX_FAILURES:
-                read, image = capture.read()
-                failures = 0 if read else failures + 1
-                if not read:
+        with open_video(self._path) as capture:
+            start_s = time.monotonic()
+            for played_s in grab_frames(capture):
+                if (image := capture.retrieve()[1]) is None:
                     continue
-                # The file's own times, where it has them: phones vary their frame rate.
-                stamp_s = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-                played_s = stamp_s if stamp_s > played_s else played_s + period_s
                 if stop.wait(start_s + played_s - time.monotonic()):
                     return
                 yield Frame(start_s + played_s, image)
-        finally:
-            capture.release()
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[cv2.VideoCapture]:
+    """Its frames come upright, as a player shows them."""
+    # In full, or FFmpeg would take a name with a colon for an address.
+    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+    try:
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        yield capture
+    finally:
+        capture.release()
+
+
+def frame_period_s(capture: cv2.VideoCapture) -> float:
+    rate_hz = capture.get(cv2.CAP_PROP_FPS)
+    return 1 / (rate_hz if 0 < rate_hz < 1000 else _USUAL_RATE_HZ)
+
+
+def grab_frames(capture: cv2.VideoCapture) -> Iterator[float]:
+    """Grabs each frame in turn, for the caller to retrieve, and gives its time in the film."""
+    period_s = frame_period_s(capture)
+    time_s, failures = -period_s, 0
+    while failures < _MAX_FAILURES:
+        failures = 0 if capture.grab() else failures + 1
+        if not failures:
+            # The file's own times, where it has them: phones vary their frame rate.
+            stamp_s = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            time_s = stamp_s if stamp_s > time_s else time_s + period_s
+            yield time_s

@@ -39,8 +39,7 @@ def _soundness(header: PackHeader, named: bool) -> Finding:
     """Reads every byte, which the daemon does only slowly and while it flies."""
     try:
         with MapPack.open(header.path) as pack:
-            for _ in pack.verifying():
-                pass
+            pack.verify()
     except InputError as error:
         return Finding(Grade.FAILURE, "map", str(error))
     text = f"{header.path.name}: " * named + f"{header.area_km2:,.2f} km2, verified"

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shutil
-import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from pathlib import Path
 from ...engines.backend import is_jetson
 from ..config import Config, RecorderSettings, StatusSettings
 from ..recorder.shelf import RESERVE_BYTES, recordings
+from ..status.server import listen
 from .finding import Finding, Grade
 
 POWER_MODES = Path("/etc/nvpmodel.conf")
@@ -53,9 +53,8 @@ def check_page(settings: StatusSettings) -> Finding:
     if not settings.enabled:
         return Finding(Grade.SKIPPED, "page", "The live page is turned off.")
     where = f"port {settings.port} of {settings.host}"
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        socket.create_server((settings.host, settings.port), family=family).close()
+        listen(settings.host, settings.port).close()
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         cure = "Stop the service if it is running, or change status.host or status.port."

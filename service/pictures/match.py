@@ -1,6 +1,6 @@
 """Why a frame was placed where it was: its landmarks, the places proposed, and the map there."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,43 +9,30 @@ from ...engines.arrays import Floats, Image, Mask
 from ...engines.graph import WINDOW_PX
 from ...maps.geodesy import Bounds
 from ..localization.explanation import Explanation
-from .drawing import INK, PAPER, WHITE, dot, line, paste, text
+from .drawing import INK, LANDMARK, PANEL_PX, WHITE, captioned, dot, line, outline, stretched, text
 from .map_view import MapView
 
-PANEL_PX = 480
-
-_BOX, _EDGE = (40, 214, 255), (255, 225, 120)
+_EDGE = (255, 225, 120)
 _AGREES, _DIFFERS = (110, 225, 50), (70, 60, 240)
 _NEIGHBOURS = 3
 _SQUARES = 6  # across the overlay
-_MARGIN_PX, _CAPTION_PX = 10, 30
-_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]) / 2
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     picture: Image  # (PANEL_PX, PANEL_PX, 3)
     caption: str
 
 
 def draw_match(explanation: Explanation) -> Image:
-    """The panels two abreast, each above its caption."""
-    panels, across_px = draw_panels(explanation), PANEL_PX + _MARGIN_PX
-    down_px = across_px + _CAPTION_PX
-    shape = (len(panels) + 1) // 2 * down_px, 2 * across_px + _MARGIN_PX, 3
-    page = np.full(shape, PAPER, np.uint8)
-    for number, panel in enumerate(panels):
-        left_px, top_px = _MARGIN_PX + number % 2 * across_px, _MARGIN_PX + number // 2 * down_px
-        paste(page, panel.picture, left_px, top_px)
-        text(page, panel.caption, (left_px, top_px + PANEL_PX + 20), 0.5, INK)
-    return page
+    return captioned(draw_panels(explanation))
 
 
 def draw_panels(explanation: Explanation) -> list[Panel]:
     """North is up in each. Without a position there is no map to lay the frame on."""
     zoom = _Zoom(explanation)
     valid = zoom.picture(explanation.valid * np.uint8(255)) > 127
-    view = cv2.cvtColor(zoom.picture(_stretched(explanation)), cv2.COLOR_GRAY2BGR)
+    grey = zoom.picture(stretched(explanation.grey, explanation.valid))
+    view = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
     view[~valid] = INK
     count = len(explanation.landmarks)
     found = {0: "no landmarks", 1: "1 landmark"}.get(count, f"{count} landmarks and their graph")
@@ -57,8 +44,8 @@ def draw_panels(explanation: Explanation) -> list[Panel]:
 
     ground = zoom.picture(explanation.map_bgr)
     overlay = _overlay(view, valid, ground, explanation, zoom)
-    for outline in cv2.findContours(valid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
-        cv2.polylines(ground, [cv2.approxPolyDP(outline, 3, True)], True, WHITE, 2, cv2.LINE_AA)
+    for edge in cv2.findContours(valid.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]:
+        cv2.polylines(ground, [cv2.approxPolyDP(edge, 3, True)], True, WHITE, 2, cv2.LINE_AA)
     across_m = PANEL_PX / zoom.scale * explanation.gsd_m
     return [*panels, Panel(ground, f"The map there, {across_m:.0f} m across"), overlay]
 
@@ -84,21 +71,13 @@ class _Zoom:
         return np.asarray((points_px - self._corner_px) * self.scale - 0.5)
 
 
-def _stretched(explanation: Explanation) -> Image:
-    """A hazy or thermal frame would otherwise be a grey blur beside the map."""
-    seen = explanation.grey[explanation.valid]
-    low, high = np.percentile(seen, (0.5, 99.5)) if seen.size else (0, 255)
-    gain = 215 / max(high - low, 50)
-    return np.asarray(np.clip(128 + gain * (explanation.grey - (low + high) / 2), 0, 255), np.uint8)
-
-
 def _detections(view: Image, explanation: Explanation, zoom: _Zoom) -> Image:
     picture = cv2.convertScaleAbs(view, alpha=0.85)
     centres_px, sizes_px = np.hsplit(explanation.landmarks.boxes_px, 2)
     for pair in _edges(centres_px):
         line(picture, zoom.points(centres_px[list(pair)]), _EDGE, 1)
     for centre_px, size_px in zip(centres_px, sizes_px, strict=True):
-        line(picture, zoom.points(centre_px + size_px * _CORNERS), _BOX, 2)
+        line(picture, zoom.points(outline(centre_px, size_px)), LANDMARK, 2)
         dot(picture, zoom.points(centre_px), WHITE, 6)
     return picture
 
@@ -115,7 +94,7 @@ def _candidates(explanation: Explanation) -> Panel:
 
     caption, here = "Places proposed, best first", None
     if centre_m:
-        outline_m = centre_m + 2 * half_m * _CORNERS
+        outline_m = outline(centre_m, 2 * half_m)
         line(picture, view.pixels(*frame.to_geodetic(*outline_m.T)), WHITE, 2)
         gaps_m = np.linalg.norm(places_m - centre_m, axis=1)
         near = np.flatnonzero(gaps_m < explanation.gsd_m * WINDOW_PX / 2)

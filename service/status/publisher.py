@@ -6,7 +6,6 @@ localizer for the interpreter's lock.
 
 import json
 import logging
-import socket
 import subprocess
 import sys
 import threading
@@ -93,8 +92,8 @@ class Publisher:
     def _start_server(self) -> "subprocess.Popen[bytes]":
         """The port is opened here, so that a busy one is an error that can be told."""
         host = self._settings.host
-        family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-        with socket.create_server((host, self._settings.port), family=family) as listener:
+        shown = f"[{host}]" if ":" in host else host
+        with server.listen(host, self._settings.port) as listener:
             fileno = listener.fileno()
             command = [sys.executable, "-m", server.__name__, str(fileno), *self._settings.names]
             process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[fileno])

@@ -115,15 +115,19 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _send_head(self) -> bytes:
-        host = self.headers.get(
-            "Host", "localhost"
-        )  # every browser sends one; some monitors do not
+        # Every browser sends one; some monitors do not.
+        host = self.headers.get("Host", "localhost")
         status, kind, body = self.server.reply(host, self.path.partition("?")[0])
         self.send_response(status)
         for name, value in {"Content-Type": kind, "Content-Length": len(body), **_HEADERS}.items():
             self.send_header(name, str(value))
         self.end_headers()
         return body
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family)
 
 
 def main() -> None:
