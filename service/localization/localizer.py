@@ -131,6 +131,12 @@ class Localizer:
             was_m = self._track.mean[POSITION] + self._gnss.offset_m
             position_m = np.array(pack.frame.to_grid(*self.pack.frame.to_geodetic(*was_m)))
             north_rad = math.radians(pack.frame.convergence_deg(*position_m))
+            old, new = self.pack.terrain, pack.terrain
+            # Two elevation models may give one piece of ground different levels.
+            same_ground = self.pack.covers(*was_m) and pack.covers(*position_m)
+            if old and new and (same_ground or not self._track.anchored):
+                step_m = float(new.heights_m(*position_m) - old.heights_m(*was_m))
+                self._track.name_ground(self._track.ground_m + step_m)
         # Each map has its own error, and the track took on the last one's with its fixes.
         apart_m = math.hypot(self.pack.accuracy_m, pack.accuracy_m) if self._match else 0.0
         self._track.change_grid(position_m, north_rad, apart_m)

@@ -77,7 +77,7 @@ def promise(view: View, graph: GraphNetwork, within: Circle | None) -> float:
     embeddings, centres_m = _embed(view, corners, None, graph)
     best = []
     for circle in _circles(view, within):
-        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle, hasty=True)
+        scores, found_m = view.level.index.search(embeddings, _NEIGHBOURS, circle)
         best += _vote(view, scores, found_m - centres_m[:, None], 1)
     return max((each.score for each in best), default=0.0)
 
