@@ -15,7 +15,7 @@ demo: install
 install: $(RUN)/installed
 
 test: $(DEV)/installed
-	$(DEV)/bin/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # mypy cannot follow setuptools' package-dir, so it sees the checkout through a link.
 lint: $(DEV)/installed
