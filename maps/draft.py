@@ -126,8 +126,10 @@ class Draft:
     def _truncate(self, journal_offset: int, members_offset: int) -> None:
         for file, offset in ((self._journal, journal_offset), (self._members, members_offset)):
             file.truncate(file.seek(offset))
-        entries = self.archive.entries
-        self.archive.entries = {n: at for n, at in entries.items() if at.offset < members_offset}
+        # By its end, since the last member may be empty.
+        self.archive.entries = {
+            n: at for n, at in self.archive.entries.items() if at.offset + at.size <= members_offset
+        }
         self._steps = {n: at for n, at in self._steps.items() if at.journal_offset < journal_offset}
 
     def _append(self, file: IO[bytes], *parts: bytes) -> None:

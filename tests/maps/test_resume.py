@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -162,3 +163,13 @@ def test_models_replaced_during_a_build_are_refused(small_pack, other_models, tm
         file.write(b"\x32\x05newer")
     with pytest.raises(InputError, match="not those that the build began with"):
         build_pack([small_pack.with_name("map.tif")], tmp_path / "a.pack", models)
+
+
+def test_an_empty_member_outlasts_a_kill_straight_after_it(tmp_path):
+    """Such as the mask of a block with no gaps."""
+    with suppress(KeyboardInterrupt), drafting(tmp_path / "a.pack", "recipe") as draft:
+        draft.add("block", Product({"colour": b"pixels", "valid": b""}))
+        raise KeyboardInterrupt
+    with drafting(tmp_path / "a.pack", "recipe") as draft:
+        assert "block" in draft
+        assert draft.archive.read("valid") == b""
