@@ -17,9 +17,11 @@ def read_key(path: Path) -> bytes:
             data = file.read(_MAX_BYTES + 1)
         text = data.decode("utf-8-sig").strip()
     except OSError as error:
+        # Its name is left out too, in case the key itself was written in the setting.
         raise InputError(
-            f"Cannot read {path}: {error.strerror}. Check link.signing_key_file."
-        ) from error
+            f"Cannot read the file that link.signing_key_file names: {error.strerror}. Give the "
+            "path of a file that holds the key."
+        ) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. {_CURE}") from None
     if len(data) > _MAX_BYTES or len(text.splitlines()) != 1:

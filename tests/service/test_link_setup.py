@@ -109,6 +109,12 @@ def test_a_bad_key_file_is_refused_without_quoting_it(tmp_path, data):
     assert "secret" not in str(caught.value).replace(str(tmp_path), "")
 
 
+def test_a_key_given_in_place_of_its_file_is_not_quoted(tmp_path):
+    with pytest.raises(InputError, match="a file that holds the key") as caught:
+        read_key(tmp_path / KEY.hex())
+    assert KEY.hex() not in str(caught.value)
+
+
 def parked(**settings):
     settings = {"origin": None, "sections": {"launch": LAUNCH}, **settings}
     return Rig(**settings).set(flying=False, above_home_m=0.0)
