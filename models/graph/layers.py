@@ -6,14 +6,18 @@ and a column for each source. Every row has an edge.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv, TransformerConv
 
 from .variant import Layer
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "`torch.jit.script`")  # a user can do nothing about it
+    from torch_geometric.nn import GATConv, GCNConv, SAGEConv, TransformerConv
 
 _NO_EDGE = -1e4  # added to an attention logit; finite, and within FP16's range
 

@@ -63,7 +63,7 @@ def _summary(network: GraphEmbedder, held_back: Examples) -> dict[str, float]:
     whole = retrieval_scores(embeddings(network, held_back), held_back)
     alone = retrieval_scores(held_back.layouts, held_back)
     names = {"R@1": _HEADLINE} | {f"R@1 {subset}": f"{subset}, R@1" for subset in SUBSETS}
-    summary = {}
+    summary: dict[str, float] = {}
     for name, key in names.items():
         summary |= {name: whole[key], f"{name}, global node only": alone[key]}
     return summary
