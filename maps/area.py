@@ -131,7 +131,8 @@ class Area:
     ) -> Any:
         """Whether a box meets the area. Arrays of edges give an array of answers."""
         edges_m = np.broadcast_arrays(west_m, south_m, east_m, north_m)
-        boxes = shapely.box(*(edge_m.ravel() for edge_m in edges_m))
+        west, south, east, north = (edge_m.ravel() for edge_m in edges_m)
+        boxes = np.asarray(shapely.box(west, south, east, north))
         met = np.zeros(edges_m[0].shape, bool)
         # A tree prepares its own copy of the shape; one prepared in place is not thread-safe.
         met.flat[shapely.STRtree(boxes).query(self.shape_in(frame), "intersects")] = True

@@ -180,8 +180,9 @@ def _track(item: _Item, lat_deg: float, lon_deg: float) -> list[tuple[float, flo
     if not 1 < radius_m < math.inf:  # a radius of one only says which way to turn
         return [(lat_deg, lon_deg)]
     bearings_deg = np.linspace(0, 360, _CIRCLE_POINTS)
+    each = np.ones(_CIRCLE_POINTS)
     lons_deg, lats_deg, _ = _WGS84.fwd(
-        *np.broadcast_arrays(lon_deg, lat_deg, bearings_deg, radius_m)
+        lon_deg * each, lat_deg * each, bearings_deg, radius_m * each
     )
     return list(zip(lats_deg, lons_deg, strict=True))
 

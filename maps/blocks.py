@@ -46,7 +46,7 @@ def around(keys: Iterable[BlockKey]) -> set[BlockKey]:
 def block_boxes_m(keys: Sequence[BlockKey] | Ints, gsd_m: float) -> Floats:
     """(N, 4) west, south, east and north."""
     rows, cols = np.reshape(keys, (-1, 2)).T
-    return np.column_stack([cols, -rows - 1, cols + 1, -rows]) * (BLOCK_PX * gsd_m)
+    return np.asarray(np.column_stack([cols, -rows - 1, cols + 1, -rows]) * (BLOCK_PX * gsd_m))
 
 
 def gaps_m(boxes_m: Floats, east_m: float, north_m: float) -> Floats:

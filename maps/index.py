@@ -40,6 +40,7 @@ _GPU_SCRATCH_BYTES = 64 << 20
 _MAX_GPU_NEIGHBOURS = 2048
 
 _log = logging.getLogger(__name__)
+_unstubbed: Any = faiss  # its stubs lack what its Python wrappers add
 _gpu_lock = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 # Newer FAISS counts this in numbers, not queries, and raised it so far that the windows of a view
 # go without BLAS and take three times as long.
@@ -151,8 +152,8 @@ class TileIndex:
             return scores, np.where(places < 0, -1, allowed[places])
         chosen = np.zeros(len(self), bool)
         chosen[allowed] = True
-        selector = faiss.IDSelectorBitmap(np.packbits(chosen, bitorder="little"))
-        options = faiss.SearchParametersIVF(sel=selector, nprobe=self._index.nprobe)
+        selector = _unstubbed.IDSelectorBitmap(np.packbits(chosen, bitorder="little"))
+        options = _unstubbed.SearchParametersIVF(sel=selector, nprobe=self._index.nprobe)
         scores, ids = self._index.search(queries, k, params=options)
         return scores, ids
 
@@ -169,7 +170,7 @@ def _encode(index: Any, level: int) -> dict[str, bytes]:
             parts.append(io.BytesIO())
         return parts[-1].write(content)
 
-    faiss.write_index(index, faiss.PyCallbackIOWriter(write))
+    faiss.write_index(index, _unstubbed.PyCallbackIOWriter(write))
     return {f"{level}/index/{number}": part.getvalue() for number, part in enumerate(parts)}
 
 
@@ -185,7 +186,7 @@ def _decode(archive: Archive, level: int) -> Any:
         return content or part.read(size)
 
     try:
-        return faiss.read_index(faiss.PyCallbackIOReader(read))
+        return faiss.read_index(_unstubbed.PyCallbackIOReader(read))
     except RuntimeError as error:
         raise archive.damage or archive.condemn("FAISS cannot read its index") from error
 

@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 from ..engines.errors import InputError
 from .blocks import BlockKey, block_member, z_order
@@ -126,8 +127,9 @@ def _cluster(progress: Progress | None, scheduler: str) -> Iterator[Workers]:
         raise InputError(
             "--scheduler needs Dask. Install it with `pip install 'pilotage[cluster]'`."
         ) from error
+    connect: Any = distributed.Client  # which has no annotations
     try:
-        client = distributed.Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+        client = connect(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` "

@@ -215,7 +215,7 @@ class Daemon:
         return f"frames from {self._source.name}: check that it is connected and not in use"
 
     def _waits(self) -> tuple[str, ...]:
-        damage = self._map.damage and f"a restart with a sound map: {self._map.damage}"
+        damage = f"a restart with a sound map: {self._map.damage}" if self._map.damage else None
         return tuple(filter(None, [damage, self._link.waiting_for(), self._camera_fault]))
 
     def _warnings(self) -> tuple[str, ...]:

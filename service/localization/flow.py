@@ -123,10 +123,9 @@ def _inside(valid: Mask) -> Image:
 def _resemblance(first: Image, first_px: Floats, second: Image, second_px: Floats) -> Floats:
     """Flow always ends somewhere, even in noise: this tells whether the two places look alike."""
     one, other = (
-        cv2.remap(image, *(points.T[:, :, None] + _SURROUNDINGS_PX), cv2.INTER_LINEAR).astype(
-            np.float32
-        )
+        cv2.remap(image, x_px, y_px, cv2.INTER_LINEAR).astype(np.float32)
         for image, points in ((first, first_px), (second, second_px))
+        for x_px, y_px in [points.T[:, :, None] + _SURROUNDINGS_PX]
     )
     one -= one.sum(axis=1, keepdims=True) / one.shape[1]
     other -= other.sum(axis=1, keepdims=True) / other.shape[1]

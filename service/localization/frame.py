@@ -125,7 +125,7 @@ class Frame:
         warped, valid = np.zeros((2, canvas.size_px, canvas.size_px), np.uint8)
         if lookup.size:
             part = np.s_[top * _LATTICE_PX :, left * _LATTICE_PX :]
-            covered = cv2.inRange(lookup, *in_frame)
+            covered: Image = cv2.inRange(lookup, *in_frame)
             filled = np.s_[: lookup.shape[0], : lookup.shape[1]]
             valid[part][filled] = covered & 1
             warped[part][filled] = cv2.remap(source, lookup, None, cv2.INTER_LINEAR) & covered

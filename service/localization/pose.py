@@ -41,7 +41,8 @@ def end_from_camera(pose: Floats, attitude: Attitude) -> Floats:
     """The (3, 3) matrix that takes camera axes to east, north, down."""
     roll_rad = math.radians(attitude.roll_deg) + pose[ROLL_ERROR]
     pitch_rad = math.radians(attitude.pitch_deg) + pose[PITCH_ERROR]
-    return _END_FROM_NED @ ned_from_camera(roll_rad, pitch_rad, pose[HEADING])
+    rotation: Floats = _END_FROM_NED @ ned_from_camera(roll_rad, pitch_rad, pose[HEADING])
+    return rotation
 
 
 def rays_to(pose: Floats, attitude: Attitude, points_m: Floats, relief_m: Floats | float) -> Floats:

@@ -63,7 +63,8 @@ class MapView:
         stops = np.clip(np.ceil(corners_px.max(axis=1)), 0, size_px)
         side_px = min(math.ceil(BLOCK_PX * level.gsd_m / self.gsd_m), BLOCK_PX)
         for index in np.flatnonzero((starts < stops).all(axis=1)):
-            bgr, valid = level.imagery(*(keys[index] * BLOCK_PX), BLOCK_PX, BLOCK_PX)
+            row_px, col_px = keys[index] * BLOCK_PX
+            bgr, valid = level.imagery(row_px, col_px, BLOCK_PX, BLOCK_PX)
             bgr[~valid] = INK
             bgr = cv2.resize(bgr, (side_px, side_px), interpolation=cv2.INTER_AREA)
             warp = cv2.getAffineTransform(

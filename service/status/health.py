@@ -63,11 +63,11 @@ def health(snapshot: Snapshot) -> dict[str, Any]:
 def metrics(snapshot: Snapshot) -> str:
     """In Prometheus' text format. An unknown value has no sample, since zero would be a lie."""
     estimate, tally, link = snapshot.estimate, snapshot.tally, snapshot.link
-    state = state_of(snapshot)
+    state, place = state_of(snapshot), snapshot.place
     gauges: dict[tuple[str, str], Mapping[str, float | None]] = {
         ("healthy", "1 with a position and nothing amiss"): {"": state in HEALTHY_STATES},
         ("state", "1 for the present state"): {f'{{state="{s}"}}': s == state for s in STATES},
-        ("sigma_meters", "Of the position"): {"": snapshot.place and snapshot.place.sigma_m},
+        ("sigma_meters", "Of the position"): {"": place.sigma_m if place else None},
         ("fix_age_seconds", "Since the map was last matched"): {"": _fix_age_s(snapshot)},
         ("gnss_gap_meters", "Between vision and GNSS"): {"": estimate.gnss.gap_m},
         ("gnss_alarm", "1 while they disagree"): {"": estimate.gnss.alarm},
