@@ -1,5 +1,7 @@
-"""The options that `locate` and `replay` share."""
+"""The options and remarks that `locate` and `replay` share."""
 
+import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,10 +11,14 @@ from ...engines.errors import InputError
 from .values import number_option, parse_position
 
 if TYPE_CHECKING:
+    from ...maps.pack import PackHeader
+    from ..flightlog.score import Outcome
     from ..footage.given import Given
     from ..localization.records import Prior
 
 _MAX_THREADS = 2
+
+_log = logging.getLogger(__name__)
 
 CameraOption = Annotated[
     Path | None,
@@ -71,6 +77,18 @@ def make_folder(output: Path) -> None:
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Name a folder for the results with -o.")
     output.mkdir(parents=True, exist_ok=True)
+
+
+def warn_if_off_map(pack: "PackHeader", outcomes: Iterable["Outcome"]) -> None:
+    """The localizer never sees the reference, so it cannot tell the wrong map from a poor match."""
+    unplaced = (one.reference for one in outcomes if one.reference and not one.estimate.place)
+    if outside := [place for place in unplaced if not pack.covers(*pack.frame.to_grid(*place))]:
+        _log.warning(
+            "By their own GNSS, %d of the pictures with no position were taken outside this map, "
+            "the first at %.5f, %.5f. Build a map that covers them.",
+            len(outside),
+            *outside[0],
+        )
 
 
 def desk_threads() -> int:

@@ -95,6 +95,7 @@ def locate(
         print(_table(rows))
     for problem in problems:
         _log.warning("%s", problem)
+    shared.warn_if_off_map(pack, outcomes)
     _advise(outcomes, cropped=any(entry.photo and entry.photo.uncropped for entry in entries))
     if output:
         _log.info("Wrote the pictures and positions to %s.", output)

@@ -137,5 +137,6 @@ def replay(
         _log.warning("%s.", problem.rstrip("."))
     if len(problems) > _MAX_WARNINGS:
         _log.warning("%d more frames could not be used.", len(problems) - _MAX_WARNINGS)
+    shared.warn_if_off_map(pack, report.outcomes)
     print(summary(score(report.outcomes)))
     _log.info("Wrote %s, and the fixes as CSV, GeoJSON, GPX and KML.", output / REPORT_NAME)

@@ -62,6 +62,19 @@ def test_a_geotag_changes_only_the_error(locate, gimbal_flight, tmp_path):
     assert false["error_m"] == pytest.approx(111, abs=5)
 
 
+def test_a_refused_photo_is_said_to_be_off_the_map_only_if_its_geotag_is(
+    pilotage, town, gimbal_flight, tmp_path
+):
+    frame = gimbal_flight[3]
+    blank = frame[1].image * 0 + 128
+    shoot(tmp_path / "here.jpg", frame, blank)
+    assert "outside" not in pilotage("locate", tmp_path, "--map", town.pack.path)[2]
+    shoot(tmp_path / "far.jpg", frame, blank, geotag=(-33.5, 151.25))
+    for command in ("locate", "replay"):
+        log = pilotage(command, tmp_path, "--map", town.pack.path, "-o", tmp_path / ".out")[2]
+        assert re.search(r"1 of the .* outside this map, the first at -33.50000, 151.25000", log)
+
+
 def test_a_crop_widens_the_sigma_or_is_refused(locate, gimbal_flight, tmp_path):
     frame, tags = gimbal_flight[3], LENS | {"ExifImageWidth": 480, "ExifImageHeight": 270}
     shoot(tmp_path / "a.jpg", frame, frame[1].image[:, 80:], tags=tags)
