@@ -1,16 +1,12 @@
 """`pilotage bench`"""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...engines.errors import InputError
 from .options import JsonOption, MapOption, ModelsOption, progress_bars
-from .values import number_option
-
-_SIDES_PX = range(120, 4097)
+from .values import number_option, parse_size
 
 
 def bench(
@@ -38,12 +34,7 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Time this computer. It runs tracking, acquisition and the whole daemon on each back end."""
-    sides = re.fullmatch(r"(\d{1,5})x(\d{1,5})", size.strip().lower())
-    if not sides or any(int(side) not in _SIDES_PX for side in sides.groups()):
-        raise InputError(
-            f"--size {size!r} cannot be used. Write a width and a height from {_SIDES_PX[0]} to "
-            f"{_SIDES_PX[-1]}, as in --size 1280x720."
-        )
+    size_px = parse_size(size, 120, 4096)
 
     from ..bench.session import run_bench
     from ..bench.table import report_lines
@@ -53,7 +44,7 @@ def bench(
             pack,
             models,
             flight,
-            size_px=(int(sides[1]), int(sides[2])),
+            size_px=size_px,
             seconds=seconds,
             only_backend=backend,
             budget_ms=budget_ms,

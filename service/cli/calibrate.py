@@ -1,7 +1,6 @@
 """`pilotage calibrate`: the lens from a printed board, the mount and the delay from a flight."""
 
 import logging
-import re
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,7 +9,7 @@ import typer
 
 from ...engines.errors import InputError
 from .options import progress_bars
-from .values import number_option
+from .values import number_option, parse_size
 
 app = typer.Typer(no_args_is_help=True, help="Measure the lens, the mount and the camera's delay.")
 
@@ -82,13 +81,12 @@ def lens(
 
     if bool(paths) == bool(source):
         raise InputError("Name either pictures or a video of the board, or a camera with --source.")
-    if not (sides := re.fullmatch(r"([1-9]\d{1,3}) ?[xX] ?([1-9]\d{1,3})", size)):
-        raise InputError(f"--size {size!r} is not a size in pixels. Write it as 1280x720.")
+    asked_px = parse_size(size, 10, 9999)
     _require_new(output)
     pictures = stored_pictures(paths or [])
     if source:
         _log.info("For %.0f s, move the board slowly into every corner, tilting it.", seconds)
-        pictures = live_pictures(source, (int(sides[1]), int(sides[2])), seconds)
+        pictures = live_pictures(source, asked_px, seconds)
 
     sightings, size_px = [], None
     with progress_bars() as report:

@@ -37,7 +37,7 @@ def build(
     folders = every_detector(open_models(models))
     samples = {path: each for folder in folders for path, each in sample_inputs(folder).items()}
     if not expects_tensorrt():
-        print("TensorRT is not installed, so there is nothing to compile. The models run as is.")
+        print("TensorRT is not installed, so there is nothing to compile. ONNX Runtime is used.")
         return
     try:
         print(require_tensorrt(), flush=True)

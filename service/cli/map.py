@@ -148,7 +148,7 @@ def upgrade(
     threads: ThreadsOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Recompute a pack for the present models, from the imagery inside it."""
+    """Recompute a pack for the present models. It needs only the imagery inside it."""
     from ...maps.build import upgrade_pack
     from ...maps.pack import PackHeader
     from ..weights import open_models

@@ -1,6 +1,7 @@
-"""Numbers and positions typed on the command line."""
+"""Numbers, sizes and positions typed on the command line."""
 
 import math
+import re
 from typing import Any
 
 import typer
@@ -17,6 +18,17 @@ def number_option(name: str, least: float, most: float, explanation: str) -> Any
         return value
 
     return typer.Option(name, min=least, max=most, callback=refuse_nan, help=explanation)
+
+
+def parse_size(text: str, least_px: int, most_px: int) -> tuple[int, int]:
+    """The width and height of `--size`."""
+    sides = re.fullmatch(r"(\d{1,5}) ?x ?(\d{1,5})", text.strip().lower())
+    if not sides or not all(least_px <= int(side) <= most_px for side in sides.groups()):
+        raise InputError(
+            f"--size {text!r} cannot be used. Write a width and a height from {least_px} to "
+            f"{most_px}, as in --size 1280x720."
+        )
+    return int(sides[1]), int(sides[2])
 
 
 def parse_position(option: str, text: str, example: str) -> list[float]:
