@@ -84,8 +84,8 @@ def warn_if_off_map(pack: "PackHeader", outcomes: Iterable["Outcome"]) -> None:
     unplaced = (one.reference for one in outcomes if one.reference and not one.estimate.place)
     if outside := [place for place in unplaced if not pack.covers(*pack.frame.to_grid(*place))]:
         _log.warning(
-            "By their own GNSS, %d of the pictures with no position were taken outside this map, "
-            "the first at %.5f, %.5f. Build a map that covers them.",
+            "The footage's own GNSS puts %d of the refused pictures outside this map, the first "
+            "at %.5f, %.5f. Build a map that covers the flight.",
             len(outside),
             *outside[0],
         )
