@@ -28,7 +28,7 @@ warnings.filterwarnings("ignore", category=NodataShadowWarning, module=__name__)
 class Bands:
     colour: tuple[int, ...]  # band numbers: one, or blue, green and red
     masked: bool  # by a nodata value or a mask band
-    alpha: int | None = None
+    alpha: tuple[int, float] | None = None  # its band, and the most that counts as clear
     palette: Image | None = None  # (entries, 4) blue, green, red, alpha
     stretch: tuple[float, float] | None = None  # the values that become black and white
     border: int | None = None  # black or white, where it pads a file that declares no gaps
@@ -40,7 +40,7 @@ class Bands:
             dtype = np.dtype(dataset.dtypes[colour[0] - 1])
             flags = set(dataset.mask_flag_enums[colour[0] - 1])
             masked = not flags & {MaskFlags.all_valid, MaskFlags.alpha}
-            bands = cls(colour, masked, _alpha_band(dataset, raster.focus), _palette(dataset))
+            bands = cls(colour, masked, _alpha(dataset, raster.focus), _palette(dataset))
             if not (masked or bands.alpha) and bands.palette is None:
                 bands = replace(bands, border=_border(dataset, colour))
             if dtype == np.uint8 or bands.palette is not None:
@@ -77,7 +77,8 @@ class Bands:
         if self.masked:  # pure red is not a gap just because its blue equals the nodata value
             valid &= dataset.read_masks(self.colour, **options).any(0)
         if self.alpha is not None:
-            valid &= dataset.read(self.alpha, **options) > 127
+            band, clear = self.alpha
+            valid &= dataset.read(band, **options) > clear
         if values.dtype.kind == "f":
             valid &= np.isfinite(values).all(0)
         if self.border is not None:  # a speck of that colour is a shadow or a glint
@@ -105,14 +106,16 @@ def _colour_bands(dataset: DatasetReader) -> tuple[int, ...]:
     return (3, 2, 1) if dataset.count >= 3 else (1,)
 
 
-def _alpha_band(dataset: DatasetReader, window: Window) -> int | None:
+def _alpha(dataset: DatasetReader, window: Window) -> tuple[int, float] | None:
     """Many programs label any fourth band alpha. A real one is nearly all clear or opaque."""
     if ColorInterp.alpha not in dataset.colorinterp[1:]:
         return None
     band: int = dataset.colorinterp.index(ColorInterp.alpha, 1) + 1
     sample = dataset.read(band, window=window, out_shape=_sample_shape(window))
     shown = sample[sample > 0]
-    return band if shown.size == 0 or np.mean(shown == shown.max()) > 0.5 else None
+    if shown.size and np.mean(shown == shown.max()) <= 0.5:
+        return None
+    return band, 0.5 if sample.max() == 1 else 127
 
 
 def _border(dataset: DatasetReader, colour: tuple[int, ...]) -> int | None:
@@ -120,7 +123,7 @@ def _border(dataset: DatasetReader, colour: tuple[int, ...]) -> int | None:
     lefts, tops = ((0, max(side_px - _BORDER_PX, 0)) for side_px in (dataset.width, dataset.height))
     for top, left in product(tops, lefts):
         corner = dataset.read(colour, window=Window(left, top, _BORDER_PX, _BORDER_PX))
-        for value in (0, 255):
+        for value in (0, 255, 65535):
             if (corner == value).all():
                 return value
     return None

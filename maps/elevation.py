@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike
-from rasterio.enums import Resampling
+from rasterio.enums import ColorInterp, Resampling
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -190,10 +190,11 @@ def _read_heights(
     unit_m: float, dataset: DatasetReader, window: Window, shape: tuple[int, int]
 ) -> tuple[Floats, Mask]:
     # Nearest, since an average would mix undeclared nodata values into believable heights.
-    stored = dataset.read(
-        1, window=window, out_shape=shape, resampling=Resampling.nearest, masked=True
-    )
+    read = partial(dataset.read, window=window, out_shape=shape, resampling=Resampling.nearest)
+    stored = read(1, masked=True)
     heights_m = (stored.data.astype(np.float64) * dataset.scales[0] + dataset.offsets[0]) * unit_m
     lowest_m, highest_m = _HEIGHTS_ON_EARTH_M
     valid = ~np.ma.getmaskarray(stored) & (heights_m > lowest_m) & (heights_m < highest_m)
+    if dataset.colorinterp[1:] == (ColorInterp.alpha,):  # GDAL masks only by an unsigned one
+        valid &= read(2) > 0
     return np.where(valid, heights_m, 0).astype(np.float32)[..., None], valid

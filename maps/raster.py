@@ -49,7 +49,7 @@ class Raster:
         path.stat()  # a missing file gets the system's own message
         with _plain_errors(path), warnings.catch_warnings():
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
-            with rasterio.open(path) as dataset:
+            with rasterio.open(path.absolute()) as dataset:  # or zip:a.tif would be an address
                 crs = _read_crs(path, dataset)
                 matrix = np.reshape(dataset.transform[:6], (2, 3))
                 size_px = dataset.width, dataset.height

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -70,6 +72,29 @@ def test_gaps_are_invalid_and_do_not_bleed(tmp_path, write_raster, kind):
     assert (valid == shown[::2, ::2]).all()
     assert np.ptp(bgr[valid], axis=0).max() <= 1
     assert not bgr[~valid].any()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_alpha_may_run_from_zero_to_one(tmp_path, write_raster, rgb, dtype):
+    shown = np.ones(rgb.shape[:2], bool)
+    shown[40:80, 40:80] = False
+    pixels = np.dstack([rgb, shown]).astype(dtype)
+    _, valid = read_all(write_raster(tmp_path / "a.tif", pixels, photometric="RGB", alpha="YES"))
+    assert (valid == shown).all()
+
+
+def test_white_padding_of_16_bits_does_not_set_the_stretch(tmp_path, write_raster, rgb):
+    pixels = rgb * np.uint16(8)
+    pixels[:40, :50] = 65535
+    bgr, valid = read_all(write_raster(tmp_path / "a.tif", pixels))
+    assert not valid[:40, :50].any()
+    assert bgr[valid].std() > 40
+
+
+def test_a_name_is_never_taken_for_an_address(tmp_path, write_raster, rgb, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_raster(tmp_path / "zip:a.tif", rgb)
+    assert read_all(Path("zip:a.tif"))[1].all()
 
 
 def test_near_infrared_labelled_as_alpha_hides_nothing(tmp_path, write_raster, rgb):

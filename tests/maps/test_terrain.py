@@ -43,6 +43,13 @@ def test_holes_take_the_nearest_height(read, hole, nodata):
     assert terrain.samples_m.min() > 999.9
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int16", "uint16"])
+def test_an_alpha_band_marks_holes(read, dtype):
+    bands = np.dstack([FLAT, np.full_like(FLAT, 255)]).astype(dtype)
+    bands[48:52, 48:52] = 0  # as `gdalwarp -dstalpha` leaves them
+    assert read(bands, alpha="YES").range_m == pytest.approx((1000, 1000))
+
+
 def test_edges_carry_on_and_nothing_is_nan():
     terrain = Terrain(np.float32([[1, 2], [3, 4]]), west_m=0, north_m=20, spacing_m=10)
     assert terrain.heights_m(10.0, 10.0) == 2.5
