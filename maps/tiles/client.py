@@ -113,6 +113,8 @@ class Client:
         status = response.status_code
         if status in _NOTHING_HERE or response.headers.get("X-VE-Tile-Info") == "no-tile":
             return b""
+        if status == HTTPStatus.BAD_REQUEST and b"TileOutOfRange" in content:
+            return b""  # WMTS, beyond the layer's edge or its finest level
         if status == HTTPStatus.OK:
             return bytes(content)
         cause = f"answers {status} {httpx.codes.get_reason_phrase(status)}".strip()

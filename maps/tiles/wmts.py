@@ -17,6 +17,7 @@ from .grid import EQUATOR_M, WEB_MERCATOR, TileGrid
 from .service import PLACEHOLDER, Service
 
 _PIXEL_M = 0.00028  # the standard's nominal pixel, which turns a scale into a resolution
+_PIXEL_AT_96_DPI_M = 0.0254 / 96
 _WEB_MERCATOR_CODES = ("3857", "900913", "3785", "102100", "102113")
 _FORMATS = ("jpeg", "jpg", "png", "webp")  # the first is the smallest
 _HREF = "{http://www.w3.org/1999/xlink}href"
@@ -143,7 +144,11 @@ def _grid(matrix: Element, crs_name: str) -> TileGrid:
         # A scale rounded to six figures is tens of metres out on the far side of the world.
         world_px = (360 if crs.is_geographic else EQUATOR_M) / pixel
         exact_px = 2.0 ** round(math.log2(world_px))
-        pixel *= world_px / exact_px if math.isclose(world_px, exact_px, rel_tol=2e-5) else 1
+        # Some state their scales at 96 dpi, and so would seem to go more than once round the Earth.
+        at_96_dpi_px = world_px * _PIXEL_M / _PIXEL_AT_96_DPI_M
+        readings_px = [world_px, at_96_dpi_px] if columns * width_px == exact_px else [world_px]
+        if any(math.isclose(each_px, exact_px, rel_tol=2e-5) for each_px in readings_px):
+            pixel *= world_px / exact_px
     span = pixel * width_px, pixel * height_px
     if not min(span) > 0:
         raise ValueError

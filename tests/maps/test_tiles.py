@@ -250,6 +250,7 @@ RESOURCE = """<ResourceURL format="image/jpeg" resourceType="tile"
             1,
         ),
         (4326, "90 -180", -180, 90, 180 / 2**17, 2132.7295838497840, 0),
+        (4490, "90.0 -180.0", -180, 90, 180 / 2**17, 2256.998866688275, 0),  # at 96 dpi
         (2056, "2420000 1350000", 2_420_000, 1_350_000, 128, 0.5 / 0.00028, 1),
         (3035, "3000000 4000000", 4_000_000, 3_000_000, 128, 0.5 / 0.00028, 0),  # northing first
     ],
@@ -275,6 +276,14 @@ def test_wmts_on_any_grid(town, plan, code, corner, left, top, span, scale, rest
         preload = plan(f"{server.url}/wmts?apikey={KEY}", layer="ortho")
         assert_shows(preload.fetch(), town)
     assert "Survey Office" in preload.credit and KEY not in preload.credit + repr(preload)
+
+
+def test_a_level_that_is_out_of_range_gives_way_to_a_coarser(xyz, plan):
+    refusal = 400, {}, b'<ExceptionReport><Exception exceptionCode="TileOutOfRange"/>'
+    with serving(lambda path: refusal if zxy(path)[0] > 17 else xyz(path)) as server:
+        preload = plan(server.url + "/{z}/{x}/{y}")
+        assert preload.zoom == 18
+        assert open_imagery(preload.fetch()).gsd_m == pytest.approx(0.81, abs=0.01)
 
 
 @pytest.mark.parametrize("encoding", ["terrarium", "terrain-rgb"])
