@@ -1,7 +1,7 @@
 """How much proof wrong places reach, and how honest the covariance is.
 
-It uses only imagery held back from training, and generated ground, so that the thresholds in
-`service/localization/integrity.py` owe nothing to the flights and pairs that judge them.
+It uses only imagery held back from training, and generated ground, so that the values of the
+thresholds in `service/localization/integrity.py` do not come from the flights that judge them.
 """
 
 from collections.abc import Iterator

@@ -119,7 +119,7 @@ def _sites(shop: Workshop, name: str, every: int) -> Iterator[Site]:
             yield shop.site(f"{name}-{stem}", on_map, seen, PAIR_GSDS_M[name])
         return
     for landscape in (each for each in Landscape if each is not Landscape.WATER):
-        world = World(30_005, landscape)
+        world = World(50_005, landscape)
         on_map, seen = (picture_of(world, 600, 0.6, s) for s in (Season.SUMMER, Season.WINTER))
         yield shop.site(f"{landscape.value}-summer", np.maximum(on_map, 1), seen, 0.6)
 

@@ -1,9 +1,8 @@
 """Every navigation figure beside its target. Exits 1 if one is missed."""
 
-import sys
-
 from . import patches, peers, real_flights, simulated_flights, wrong_ground
 from .command import parser_for, workshop_for
+from .report import show
 
 SECTIONS = {
     "arroio": real_flights.arroio,
@@ -18,6 +17,7 @@ SECTIONS = {
     "lost-beside": wrong_ground.lost_beside_the_map,
     "lost-generated": wrong_ground.lost_in_generated_ground,
     "tracking-into": wrong_ground.tracking_into_other_ground,
+    "tracking-generated": wrong_ground.tracking_into_generated_ground,
     "peers": peers.peers,
 }
 
@@ -26,12 +26,8 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     options = parser.parse_args()
-    shop, missed = workshop_for(options), False
-    for name in options.only:
-        for figure in SECTIONS[name](shop):
-            print(figure, flush=True)
-            missed |= figure.missed
-    sys.exit(int(missed))
+    shop = workshop_for(options)
+    show(figure for name in options.only for figure in SECTIONS[name](shop))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """One line of a benchmark's output: a figure beside its target."""
 
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NoReturn
 
 
 @dataclass(frozen=True)
@@ -25,3 +28,12 @@ class Figure:
         target = " and ".join(f"{s} {self.form.format(b)}" for s, b in bounds if b is not None)
         shown = "none" if self.value is None else self.form.format(self.value)
         return f"{self.name:<66}{shown:>10}  {target}{'  MISSED' if self.missed else ''}".rstrip()
+
+
+def show(figures: Iterable[Figure]) -> NoReturn:
+    """Print each as it comes, and exit with 1 if any missed its target."""
+    missed = False
+    for figure in figures:
+        print(figure, flush=True)
+        missed |= figure.missed
+    sys.exit(int(missed))

@@ -96,7 +96,7 @@ def tilted_mounts(shop: Workshop) -> Iterator[Figure]:
 
 def relief(shop: Workshop) -> Iterator[Figure]:
     outcomes: list[Outcome] = []
-    for seed in (30_001, 30_002):
+    for seed in (50_001, 50_002):
         site = shop.generated(seed, 1300)
         axis_m = np.linspace(-500, 500, 50)
         unit = World(seed, relief_m=1.0).elevation_m(axis_m, axis_m[:, None])
@@ -125,11 +125,11 @@ def relief(shop: Workshop) -> Iterator[Figure]:
 
 def gaps(shop: Workshop) -> Iterator[Figure]:
     """Straight across a band that the camera sees as other ground, or as water."""
-    site = shop.generated(30_001, 1300)
+    site = shop.generated(50_001, 1300)
     footprint_m = 2 * 120 * math.tan(math.radians(40)) * CAMERA.height_px / CAMERA.width_px
     half_m = (_GAP_S * _SPEED_M_S + footprint_m) / 2
     for name, landscape in (("changed", Landscape.FOREST), ("featureless", Landscape.WATER)):
-        other = ground_of(picture_of(World(30_003, landscape), 1300, 0.6, Season.AUTUMN), 0.6)
+        other = ground_of(picture_of(World(50_003, landscape), 1300, 0.6, Season.AUTUMN), 0.6)
         ground = replace(
             site.ground, image=_with_band(site.ground.image, other.image, half_m / 0.6)
         )

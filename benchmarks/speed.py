@@ -1,12 +1,12 @@
 """Pilotage beside its peers, in one run on the same frames and cores. Use an idle machine.
 
 All times are wall-clock and start from decoded pixels. The peer's leave out levelling the frame
-and describing the map, which it gets within 50 m of the true footprint. Pilotage's leave out
-nothing, and its searches cover the whole map. Every library may use `--threads` threads.
+and describing the map, which it gets within 50 m of the true footprint. Pilotage's cover
+every step and a search of the whole map, on the frames that get a right fix.
+ Every library may use `--threads` threads.
 """
 
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +28,7 @@ from pilotage.service.localization.settings import LocalizerSettings
 
 from . import detectors, keypoints, peers
 from .command import parser_for, workshop_for
-from .report import Figure
+from .report import Figure, show
 from .sites import Workshop
 
 _MS, _TIMES = "{:.1f} ms", "{:.1f}x"
@@ -203,11 +203,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     cv2.setNumThreads(options.threads)
-    missed = False
-    for figure in side_by_side(workshop_for(options), options.threads):
-        print(figure, flush=True)
-        missed |= figure.missed
-    sys.exit(int(missed))
+    show(side_by_side(workshop_for(options), options.threads))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from .real_flights import COUNT
 from .report import Figure
 from .sites import PAIR_GSDS_M, Site, Workshop, ground_of, mosaic, picture_of
 
-_PLACE_DEG = 50 / 111_000  # frames in one square of about 50 m are one place
+_PLACE_DEG = 50 / 111_000  # frames in one such square, 50 m by 34 to 43 m here, are one place
 _HEIGHTS_M = (50.0, 80.0, 120.0, 160.0)
 _STRIP_M = 140.0
 _REACH_M = 330.0
@@ -84,13 +84,13 @@ def lost_beside_the_map(shop: Workshop) -> Iterator[Figure]:
 
 def lost_in_generated_ground(shop: Workshop) -> Iterator[Figure]:
     for landscape in (Landscape.MIXED, Landscape.FARMLAND):
-        site = shop.generated(30_001, 1300, landscape)
-        ground = ground_of(picture_of(World(30_005, landscape), 2000, 0.6, Season.SPRING), 0.6)
+        site = shop.generated(50_001, 1300, landscape)
+        ground = ground_of(picture_of(World(50_005, landscape), 2000, 0.6, Season.SPRING), 0.6)
         outcomes = fly(site.pack, shop.models, scattered(ground, 400, _HEIGHTS_M, seed=2))
         yield Tally.of(outcomes).figure(f"lost, generated {landscape.value}")
     # This ground is in the map, many times over, so a fix could only be a guess.
     for landscape in PERIODS_M:
-        site = shop.generated(30_006, 600, landscape)
+        site = shop.generated(50_006, 600, landscape)
         outcomes = fly(site.pack, shop.models, scattered(site.ground, 80, _HEIGHTS_M, seed=3))
         yield Tally.of(outcomes).figure(f"lost, repeating {landscape.value}")
 
@@ -103,7 +103,10 @@ def tracking_into_other_ground(shop: Workshop) -> Iterator[Figure]:
     ):
         site = shop.site(f"{name}-whole", *_whole_set(shop, name), PAIR_GSDS_M[name])
         yield from _cross_strip(shop, site, name, height_m, legs)
-    yield from _cross_strip(shop, shop.generated(30_001, 1300), "generated", 60.0, 6)
+
+
+def tracking_into_generated_ground(shop: Workshop) -> Iterator[Figure]:
+    yield from _cross_strip(shop, shop.generated(50_001, 1300), "generated", 60.0, 6)
 
 
 def _cross_strip(

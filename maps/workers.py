@@ -125,7 +125,7 @@ def _cluster(progress: Progress | None, scheduler: str) -> Iterator[Workers]:
         import distributed
     except ImportError as error:
         raise InputError(
-            "--scheduler needs Dask. Install it with `pip install 'pilotage[cluster]'`."
+            "--scheduler needs Dask. In the checkout, run: pip install '.[cluster]'"
         ) from error
     connect: Any = distributed.Client  # which has no annotations
     try:
