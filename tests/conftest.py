@@ -3,8 +3,17 @@ import os
 import sys
 from pathlib import Path
 
+import PIL.Image
 import pytest
 from pilotage.service.cli.main import main
+
+_PILLOWS_OPEN = PIL.Image.open
+
+
+@pytest.fixture(autouse=True)
+def unpatched_pillow():
+    """Importing Ultralytics replaces it. The commands that read photos never import Ultralytics."""
+    PIL.Image.open = _PILLOWS_OPEN
 
 
 @pytest.fixture(scope="session")

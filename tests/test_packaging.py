@@ -37,7 +37,7 @@ def test_the_wheel_holds_every_file_of_the_four_folders_and_no_other(source, whe
         for path in (source / folder).rglob("*")
         if path.is_file()
     }
-    assert "pilotage/models/weights/graph.onnx" in expected
+    assert "pilotage/models/weights/yolov8-graph.onnx" in expected
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
