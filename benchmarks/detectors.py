@@ -38,7 +38,7 @@ _GROUPS = {
     "bridges": ("bridge",),
     "intersections": ("intersection",),
 }
-_STEPS = {"yolov8": 3000, "faster-rcnn": 4000}
+_STEPS = 3000
 _AP, _MILLISECONDS, _TIMES = "{:.3f}", "{:.1f} ms", "{:.0f} x"
 
 
@@ -60,7 +60,7 @@ def trained_on_everything(data: Path, work: Path, start: Path, name: str) -> Ite
         labels = YoloSet.open(data / "landmarks" / set_name, gsd_m)
         train.append(labels.read(labels.train))
         held_back += labels.read(labels.held_back)
-    recipe, output = Recipe(name, _STEPS[name], start=start), work / "detectors"
+    recipe, output = Recipe(name, _STEPS, start=start), work / "detectors"
     with progress_bars() as report:
         source = OwnData(train, generated=0)
         train_detector(
