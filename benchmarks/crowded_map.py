@@ -30,7 +30,7 @@ _LEAST_GENERATED_KM2 = 10.0
 _GSD_M = 0.6
 _SHELF_PX = 12_288
 _GAP_M = 500.0
-_WORLD_SEED = 30_000  # no network has trained on it
+_WORLD_SEED = 30_000  # it only pads, so it may be one that a network has seen
 
 
 def crowded_pack(shop: Workshop, name: str) -> MapPack:

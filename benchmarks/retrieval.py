@@ -3,7 +3,6 @@
 A frame's heading is corrected to that of Pilotage's own tracked run. Its height stays as logged.
 """
 
-import sys
 import tracemalloc
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +20,7 @@ from .command import parser_for, workshop_for
 from .crowded_map import AREA_KM2, crowded_pack
 from .proposals import FULL, GLOBAL, PLACES, Proposer
 from .real_flights import replayed
-from .report import Figure
+from .report import Figure, show
 from .sites import Workshop
 from .tiles import against_dinov2
 
@@ -99,13 +98,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--detector", choices=DETECTORS, default=DETECTORS[0])
     options = parser.parse_args()
-    shop, missed = workshop_for(options), False
+    shop = workshop_for(options)
     shop = replace(shop, models=shop.models.with_detector(options.detector))
-    for name in options.only:
-        for figure in SECTIONS[name](shop):
-            print(figure, flush=True)
-            missed |= figure.missed
-    sys.exit(int(missed))
+    show(figure for name in options.only for figure in SECTIONS[name](shop))
 
 
 if __name__ == "__main__":

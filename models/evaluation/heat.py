@@ -43,12 +43,15 @@ def match_heat(seen: Image, valid: Mask, on_map: Image, models: ModelFolder) -> 
     matcher, detector, graph = models.matcher(), models.detector(), models.graph()
     sides = [(matcher.describe(g, valid), detector.detect(g, valid)) for g in (seen, on_map)]
     embeddings = [graph.embed(cells, landmarks, corners_cell) for cells, landmarks in sides]
+    scores = np.einsum("ij,ij->i", *embeddings)
+    # As in retrieval's vote, a window counts by how well it matches.
+    weights = (covers * np.maximum(scores, 0))[:, None]
     heats = []
     for (cells, landmarks), own, other in zip(sides, embeddings, embeddings[::-1], strict=True):
-        falls = _falls(graph, cells, landmarks, corners_cell, own, other * covers[:, None])
+        falls = _falls(graph, cells, landmarks, corners_cell, own, other * weights)
         smooth = cv2.resize(cv2.GaussianBlur(falls, (0, 0), 0.7), None, fx=_PART_PX, fy=_PART_PX)
         heats.append(smooth[: len(valid), : valid.shape[1]] * valid)
-    similarity = float(np.average(np.einsum("ij,ij->i", *embeddings), weights=covers))
+    similarity = float(np.average(scores, weights=covers))
     return Heat(heats[0], heats[1], sides[0][1], sides[1][1], similarity)
 
 
@@ -60,7 +63,7 @@ def _falls(
     own: Floats,
     other: Floats,
 ) -> Floats:
-    """For each part, the fall of the windows' summed score without it and its landmarks."""
+    """For each part, the fall of the windows' weighted score without it and its landmarks."""
     rows, columns = (np.arange(length) // _PART_CELLS for length in cells.shape[:2])
     falls = np.zeros((rows[-1] + 1, columns[-1] + 1), np.float32)
     landmark_parts = landmarks.boxes_px[:, 1::-1] // _PART_PX

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -30,9 +31,10 @@ _STEPS_PER_CHECKPOINT = 50
 _WARM_UP_STEPS = 100
 _SCRATCH_LEARNING_RATE = 5e-3
 _LEARNING_RATE = 5e-4
-_TRIAL_BATCHES = 8  # about 2,000 patches a set, so that a change of two points is not chance
+_TRIAL_BATCHES = 16  # about 4,000 patches a set
 _GENERATED_TRIAL_SCENES = 12
-_MOST_LOSS = 0.02  # on any one held-back set
+_LEAST_GAIN = 0.01  # on the user's own ground; less may be chance
+_MOST_LOSS = 0.01  # on any one held-back set
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Comparison:
     def is_better(self) -> bool:
         """On the user's own ground, and without forgetting how the seasons change other ground."""
         gains = {name: self.after[name] - share for name, share in self.before.items()}
-        own = sum(gain for name, gain in gains.items() if name != GENERATED)
-        return own > 0 and min(gains.values()) >= -_MOST_LOSS
+        own = fmean(gain for name, gain in gains.items() if name != GENERATED)
+        return own >= _LEAST_GAIN and min(gains.values()) >= -_MOST_LOSS
 
 
 def train_matcher(
@@ -103,6 +105,10 @@ def train_matcher(
             losses.clear()
         report("Training", step, recipe.steps)
 
+    if not recipe.from_scratch:
+        # Halfway back to the start: that keeps the gain at home, and halves what is forgotten.
+        for learned, first in zip(network.parameters(), original.parameters(), strict=True):
+            learned.data.lerp_(first.data, 0.5)
     trials = {**data.held_back, GENERATED: generated_grounds(_GENERATED_TRIAL_SCENES, "held-back")}
     comparison = compare(original, network, trials, device, report)
     written = comparison.is_better or recipe.keep_worse or recipe.from_scratch

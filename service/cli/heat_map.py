@@ -69,7 +69,7 @@ def heat_map(
     )
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_bytes(cv2.imencode(output.suffix, picture)[1].tobytes())
-    print(f"Similarity: {heat.similarity:.2f}")
+    print(f"Mean inner product of the windows: {heat.similarity:.2f}")
     _log.info("Wrote %s.", output)
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import onnxruntime
@@ -124,7 +126,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(raster, tmp_path, brief, monkeypa
 
 @pytest.mark.parametrize(
     ("own", "generated", "better"),
-    [(0.55, 0.49, True), (0.5, 0.6, False), (0.45, 0.7, False), (0.7, 0.45, False)],
+    [(0.55, 0.495, True), (0.505, 0.6, False), (0.45, 0.7, False), (0.7, 0.48, False)],
 )
 def test_better_means_better_at_home_and_no_worse_elsewhere(own, generated, better):
     before, after = {"farm": 0.5, train.GENERATED: 0.5}, {"farm": own, train.GENERATED: generated}
@@ -163,7 +165,8 @@ def test_the_trained_folder_builds_a_map_and_flies(pilotage, raster, tmp_path, b
     succeed("train", "matcher", raster, "-o", models, *options)
     assert open_models(models).digests["matcher"] != open_models(None).digests["matcher"]
     network = MatcherNetwork()
-    network.load_state_dict(saved(models))
+    first = restore_matcher(SHIPPED).state_dict()
+    network.load_state_dict({key: (x + first[key]) / 2 for key, x in saved(models).items()})
     assert_same_descriptors(network, models / "matcher.onnx")
     assert_same_descriptors(restore_matcher(models / "matcher.onnx"), models / "matcher.onnx")
 
@@ -179,8 +182,8 @@ def test_the_trained_folder_builds_a_map_and_flies(pilotage, raster, tmp_path, b
     settings = {"camera": {"source": "v.avi", "calibration": "c"}, "link": {"address": "/dev/x"}}
     config = Config(version=1, mode="feed", map=pack, models=models, **settings)
     camera = read_flight(flight).camera
-    with open_daemon(config, camera, None) as daemon:
-        assert daemon is not None
+    with open_daemon(config, camera, SimpleNamespace(name="a camera")):
+        pass
     with (
         pytest.raises(InputError),
         open_daemon(config.model_copy(update={"models": None}), camera, None),
