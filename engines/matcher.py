@@ -15,6 +15,7 @@ MARGIN_PX = 32
 # Turns the mean dot product of two patches into a log-likelihood; training uses the same figure.
 SHARPNESS = 40.0
 
+_RIM_PX = 16  # of blank around the data; with less, the network's padding looks like ground
 _STRIDE_PX = 8  # of the network's coarsest layer
 _MOST_AT_ONCE_PX2 = 1024**2  # bounds the memory of an engine that takes any size
 _CONTRAST_WINDOW = np.array([2.5, 4, 4, 4, 4, 4, 4, 4, 2.5], np.float32) / 33
@@ -89,10 +90,9 @@ class Matcher:
 
 
 def _around(start_px: int, length_px: int) -> slice:
-    """The whole strides that hold a range."""
-    return slice(
-        start_px // _STRIDE_PX * _STRIDE_PX, -(-(start_px + length_px) // _STRIDE_PX) * _STRIDE_PX
-    )
+    """The whole strides that hold a range and a rim."""
+    first, last = max(start_px - _RIM_PX, 0), start_px + length_px + _RIM_PX
+    return slice(first // _STRIDE_PX * _STRIDE_PX, -(-last // _STRIDE_PX) * _STRIDE_PX)
 
 
 def _tile_starts(length_px: int) -> list[tuple[int, int]]:

@@ -16,6 +16,7 @@ from .qatm import rank_areas
 from .readings import LIKELY_HEIGHTS_M
 from .records import Datum, Reason, Source
 from .retrieval import Candidate, Circle, carry_landmarks, distinct, promise, retrieve
+from .stock_objects import StockObjects
 from .verification import Lead, Trial, Verdict
 from .view import View, make_view, too_low_to_match
 
@@ -79,10 +80,11 @@ class Acquirer:
         landmarks = self._detect(first)
         if not landmarks and not self._use_qatm:
             return SearchResult(request.serial, Verdict(reason=Reason.NO_LANDMARKS))
+        stock = StockObjects.among(landmarks or Landmarks.empty(), first)
         if landmarks and self._use_qatm and len(landmarks) < _FEWEST_LANDMARKS:
             landmarks = None
 
-        trial = Trial(request.frame, request.track, request.pack, self._matcher)
+        trial = Trial(request.frame, request.track, request.pack, self._matcher, stock)
         for lead in request.leads:
             trial.carry(lead)
         if tracked := request.tracked:

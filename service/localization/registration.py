@@ -42,6 +42,7 @@ class Registration:
     evidence: float  # log-likelihood of this pose against none
     runner_up: float  # the same for the best other place within reach
     cornered: float  # the evidence that does not come from lines, which cross alike everywhere
+    cornered_votes: Floats  # (N,): each patch's part of that
     beyond_best_spot: float  # what is left of that when the best-matching spot is covered up
     cell_m: float  # of the map's level
     span_m: float
@@ -99,6 +100,7 @@ def register(
         evidence=float(surface[peak].max()),
         runner_up=float(surface[elsewhere].max()),
         cornered=float(cornered.sum()),
+        cornered_votes=cornered,
         beyond_best_spot=_beyond_best_spot(view, cornered),
         cell_m=view.level.gsd_m * CELL_PX,
         span_m=view.span_m,

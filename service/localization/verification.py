@@ -16,6 +16,7 @@ from .pose import HEADING, LOG_HEIGHT, POSE_SIZE, POSITION, SLOPE, TILT
 from .records import Reason, Source
 from .registration import register
 from .retrieval import Candidate
+from .stock_objects import StockObjects
 from .tracking import follow, ground_in_view, relief_over
 from .view import View, make_view
 
@@ -57,7 +58,10 @@ class Trial:
     is taken only for the best place, and only if the first is not enough by itself.
     """
 
-    def __init__(self, frame: Frame, track: Filter, pack: MapPack, matcher: Matcher) -> None:
+    def __init__(
+        self, frame: Frame, track: Filter, pack: MapPack, matcher: Matcher, stock: StockObjects
+    ) -> None:
+        self._stock = stock
         self._frame, self._track, self._pack, self._matcher = frame, track, pack, matcher
         self._examined: list[Candidate] = []
         self.leads: list[Lead] = []
@@ -68,6 +72,7 @@ class Trial:
         match, reason = follow(track, self._frame, self._pack, self._matcher, weigh=True)
         if match is None or reason is not None:
             return
+        match = self._stock.discount(match)
         now, before = match.registration, lead.match.registration
         # A place that matched by chance goes on matching for as long as the same ground is seen.
         novelty = min(math.dist(before.centre_m, now.centre_m) / now.span_m, 1.0)
@@ -142,4 +147,6 @@ class Trial:
         covariance[SLOPE, SLOPE] = SLOPE_SIGMA**2 * np.eye(2)
         covariance[[HEADING, LOG_HEIGHT], [HEADING, LOG_HEIGHT]] = np.square(sigmas)
         registration = register(view, pose, covariance, radius, relief_over(self._pack, ground_m))
-        return None if isinstance(registration, Reason) else Match.weigh(view, registration)
+        if isinstance(registration, Reason):
+            return None
+        return self._stock.discount(Match.weigh(view, registration))
