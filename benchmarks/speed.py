@@ -128,6 +128,9 @@ def _tracked(run: Run) -> tuple[list[float], list[Estimate]]:
 
 
 def _tracked_beside_searches(run: Run) -> list[float]:
+    """With one thread each, as in the daemon."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
     run = replace(run, threads=1, observations=run.observations[:200])
     lost, done = run.localizer(), threading.Event()
 
@@ -142,6 +145,7 @@ def _tracked_beside_searches(run: Run) -> list[float]:
     finally:
         done.set()
         worker.join()
+        cv2.setNumThreads(threads)
 
 
 def _acquired(run: Run, proposer: str, headed: bool) -> tuple[list[float], float]:

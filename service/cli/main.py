@@ -23,6 +23,7 @@ from . import (
     train,
 )
 from . import map as map_commands
+from .options import calm_thread_pools
 
 BAD_INPUT_STATUS = 2
 
@@ -59,12 +60,15 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Keep a drone navigating without GNSS by matching its camera against a satellite map."""
+    if context.invoked_subcommand in ("demo", "locate", "replay"):
+        calm_thread_pools()
 
 
 class _StderrHandler(logging.Handler):

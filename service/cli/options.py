@@ -1,5 +1,6 @@
 """Options and terminal output that several commands share."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,12 @@ MapOption = Annotated[
     Path, typer.Option("--map", metavar="PACK", help="A map pack from `pilotage map build`.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def calm_thread_pools() -> None:
+    """Call it before NumPy loads. The localizer's matrices are tiny, and these pools would spin."""
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,14 +12,14 @@ from typing import TYPE_CHECKING
 from ..daemon_watch import StuckError
 from ..systemd import flight_logging, notify
 from .init import CONFIG_PATH, ConfigOption
+from .options import calm_thread_pools
 
 if TYPE_CHECKING:
     from ..cameras.source import FrameSource
 
 log = logging.getLogger(__name__)
 
-# The matrices are tiny, and these pools would spin on every core between them.
-_THREAD_POOLS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
+_SWITCH_INTERVAL_S = 0.0002  # how long a search may keep the interpreter from tracking
 
 
 def run(config: ConfigOption = CONFIG_PATH) -> None:
@@ -31,8 +32,8 @@ def serve(path: Path, stand_in: "Callable[[], FrameSource] | None" = None) -> No
     # Both raise KeyboardInterrupt, even where a shell has told its background jobs to ignore one.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
-    for name in _THREAD_POOLS:
-        os.environ.setdefault(name, "1")
+    calm_thread_pools()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     with flight_logging():
         try:
             _serve(path, stand_in)

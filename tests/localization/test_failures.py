@@ -210,3 +210,14 @@ def test_a_camera_that_tilts_more_than_it_says_gives_no_confident_position(site,
     claimed = [each for each in site.fly(level) if each.estimate.place]
     assert all(each.error_m < min(4 * each.estimate.place.sigma_m, 35) for each in claimed)
     assert bool(claimed) == (pitch_deg < 20)
+
+
+def test_a_football_pitch_in_other_ground_proves_nothing(make_site):
+    site = make_site(size_m=360, seed=50_003)  # it has a pitch at 57 m west and 18 m south
+    image, ground = site.ground.image, site.ground
+    rows, columns = np.indices(image.shape) * ground.gsd_m
+    pitch = np.hypot(ground.west_m + columns + 57, ground.north_m - rows + 18) < 55
+    elsewhere = replace(site, ground=replace(ground, image=np.where(pitch, image, image.T[::-1])))
+    path, plan = [(-57.0, -18.0), (-50.0, -18.0)], {"height_m": 130}
+    assert statuses(site.fly(site.frames(path, plan=plan))) == {Status.FIX}
+    assert statuses(elsewhere.fly(elsewhere.frames(path, plan=plan))) == {Status.NONE}
