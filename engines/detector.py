@@ -95,7 +95,7 @@ class Detector:
             for columns, own_x_px in _tiles(grey.shape[1]):
                 if not (area_px := np.count_nonzero(valid[rows, columns])):
                     continue
-                areas_px.append(area_px)
+                areas_px.append(float(area_px))
                 tile = self._detect_tile(grey[rows, columns], valid[rows, columns])
                 tile.boxes_px[:, :2] += (columns.start, rows.start)
                 centres_px = tile.boxes_px[:, :2]

@@ -96,7 +96,7 @@ def train_detector(
         loss = _loss(network, crops, device)
         if not loss.isfinite():
             raise InputError(f"Training diverged at step {step}. Give a lower --learning-rate.")
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         losses.append(loss.item())
         pace = min(step / _WARM_UP_STEPS, 1.15 * (1 - step / recipe.steps) + 0.01, 1.0)
         optimiser.step(recipe.learning_rate * pace)

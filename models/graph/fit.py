@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..optimiser import resume, save_checkpoint
+from ..optimiser import Stateful, resume, save_checkpoint
 from .examples import Examples
 from .network import GraphEmbedder
 from .scores import graph_vectors
@@ -47,7 +47,7 @@ def fit(
         [{"params": matrices, "weight_decay": _WEIGHT_DECAY}, {"params": rest, "weight_decay": 0}],
         fused=True,
     )
-    parts = {"tasks": tasks, "optimiser": optimiser}
+    parts: Stateful = {"tasks": tasks, "optimiser": optimiser}
     for step in range(resume(checkpoint, parts) + 1, steps + 1):
         rng = np.random.default_rng([seed, step])
         torch.manual_seed(int(rng.integers(2**32)))

@@ -101,7 +101,7 @@ def positive(weights: Tensor) -> Tensor:
 
 
 def _by_head(nodes: Tensor, heads: int) -> Tensor:
-    return nodes.unflatten(-1, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(nodes, -1, (heads, -1)).transpose(1, 2)
 
 
 def _joined(by_head: Tensor) -> Tensor:

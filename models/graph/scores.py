@@ -38,7 +38,7 @@ def retrieval_scores(vectors: Tensor, examples: Examples) -> dict[str, float]:
     table, right = products.cpu().numpy(), own.cpu().numpy()
     both = ((table >= right[:, None]).sum(1) + 1, (table >= right).sum(0) + 1)
     depths = {**{f"R@{k}": k for k in RECALL_RANKS}, "R@1%": top_percent_rank(len(table))}
-    scores = {}
+    scores: dict[str, float] = {}
     for direction, ranks in zip(DIRECTIONS, both, strict=True):
         scores |= {f"{direction}, {name}": float(np.mean(ranks <= k)) for name, k in depths.items()}
         distinct, counts = np.unique(ranks, return_counts=True)

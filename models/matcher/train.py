@@ -14,7 +14,7 @@ from torch import Tensor
 from ...maps.workers import Progress
 from ..device import mixed_precision
 from ..imagery import generated_grounds
-from ..optimiser import Optimiser, resume, save_checkpoint
+from ..optimiser import Optimiser, Stateful, resume, save_checkpoint
 from ..training_data import Sets, TrainingData
 from ..views import GroundSampler
 from .loss import Batch, draw_batch, placing_loss
@@ -77,7 +77,8 @@ def train_matcher(
     original = _on(device, restore_matcher(start))
     network = _on(device, MatcherNetwork() if recipe.from_scratch else restore_matcher(start))
     optimiser = Optimiser(network)
-    state, checkpoint = {"network": network, **optimiser.parts}, output.with_suffix(".checkpoint")
+    state: Stateful = {"network": network, **optimiser.parts}
+    checkpoint = output.with_suffix(".checkpoint")
     origin = "" if recipe.from_scratch else hashlib.sha256(start.read_bytes()).hexdigest()
     signature = f"{data.digest} {origin} {recipe.seed} {recipe.generated}"
     if done := resume(checkpoint, state, signature):
@@ -95,7 +96,7 @@ def train_matcher(
         # The last steps use the fixed batch statistics that the export will have.
         network.train(recipe.from_scratch and step < 0.92 * recipe.steps)
         loss, _ = _score(network, batch, device)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         losses.append(loss.item())
         pace = min(step / warm_up_steps, 1.0, 1.5 * (1 - step / recipe.steps) + 0.01)
         optimiser.step(peak_rate * pace)
